@@ -1,0 +1,274 @@
+"""What the log holds: records of facts and records of frames.
+
+Tags and field names here are stored data. Times are milliseconds since the epoch, and no fact
+holds a stream sequence, so that a conversation can move to another log.
+"""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from turnlog.core.lifecycle import Reason
+
+Format = Literal["anthropic", "openai", "openai-chat"]
+Decision = Literal["approve", "reject", "edit"]
+TurnOutcome = Literal["complete", "truncated", "failed", "cancelled", "superseded"]
+RunOutcome = Literal["finished", "failed", "cancelled"]
+RunReason = Literal[
+    "user", "interrupted", "provider_error", "turn_limit", "agent_error", "log_restored"
+]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class User(Value, frozen=True):
+    """A caller, as their token described them."""
+
+    subject: str
+    tenant: str
+    roles: tuple[str, ...] = ()
+    context: dict[str, Any] = {}
+
+
+class Usage(Value, frozen=True, omit_defaults=False):
+    """Tokens of one turn. None means unknown; `input_tokens` includes those of the cache."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    partial: bool = False
+
+
+class Policy(Value, frozen=True):
+    """How a call may be run, fixed when it is proposed."""
+
+    timeout: float = 300
+    idempotent: bool = False
+    read_only: bool = False
+
+
+class RequestChange(Value, frozen=True):
+    """A request as its difference from the conversation's previous one; see `core.request`."""
+
+    head: str | None = None
+    drop: int = 0
+    keep: int = 0
+    add: tuple[str, ...] = ()
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
+
+
+class BaseFact(Value, frozen=True, tag_field="type", tag=_snake_case):
+    pass
+
+
+class MessageReceived(BaseFact, frozen=True):
+    run: int
+    text: str
+    agent: str
+    user: User
+    max_turns: int
+    id: str | None = None
+    model: str | None = None
+    traceparent: str | None = None
+
+
+class RetryReceived(BaseFact, frozen=True):
+    """A new run that goes on from where the run `of` failed."""
+
+    run: int
+    of: int
+    by: str
+
+
+class RunStarted(BaseFact, frozen=True):
+    run: int
+
+
+class StopRequested(BaseFact, frozen=True):
+    """The run is to end once its running calls have settled, by `deadline` at the latest."""
+
+    run: int
+    by: str
+    reason: Literal["user", "interrupted"]
+    deadline: int
+
+
+class RunEnded(BaseFact, frozen=True):
+    run: int
+    status: RunOutcome
+    reason: RunReason | None = None
+    error: str | None = None
+    detail: str | None = None
+
+
+class TurnRequested(BaseFact, frozen=True):
+    turn: int
+    attempt: int = 1
+    not_before: int = 0
+
+
+class TurnStarted(BaseFact, frozen=True):
+    """An ingest worker's claim, with the request that it is about to send."""
+
+    turn: int
+    attempt: int
+    worker: str
+    format: Format
+    model: str
+    request: RequestChange
+    private_tools: tuple[str, ...] = ()
+    show_thinking: bool = True
+
+
+class TurnEnded(BaseFact, frozen=True):
+    """`frames` is their count, or None when someone other than the reader ended the turn."""
+
+    turn: int
+    status: TurnOutcome
+    frames: int | None = None
+    stop_reason: str | None = None
+    usage: Usage | None = None
+    error: str | None = None
+    detail: str | None = None
+
+
+class CallFact(BaseFact, frozen=True):
+    call: str
+
+
+class CallProposed(CallFact, frozen=True):
+    """What ingest read from the frames, so that no decision depends on a parser."""
+
+    name: str
+    provider_id: str
+    args: dict[str, Any] | None = None
+    policy: Policy = Policy()
+
+
+class CallQueued(CallFact, frozen=True):
+    attempt: int = 1
+    not_before: int = 0
+    detail: str | None = None
+
+
+class ApprovalRequested(CallFact, frozen=True):
+    owner: str
+    expires_at: int
+    summary: str | None = None
+    allow_self: bool = False
+
+
+class CallDecided(CallFact, frozen=True):
+    decision: Decision
+    by: str
+    comment: str | None = None
+    args: dict[str, Any] | None = None
+
+
+class CallStarted(CallFact, frozen=True):
+    """A dispatcher's claim. The tool starts only after this is stored."""
+
+    attempt: int
+    worker: str
+
+
+class CallProgressed(CallFact, frozen=True):
+    progress: Any
+
+
+class CallSucceeded(CallFact, frozen=True):
+    result: Any
+    ms: int | None = None
+
+
+class CallFailed(CallFact, frozen=True):
+    """`error` is for the model and the user, `detail` for operators."""
+
+    reason: Reason
+    error: str
+    detail: str | None = None
+    ms: int | None = None
+    may_have_run: bool = False
+
+
+class CallCancelled(CallFact, frozen=True):
+    reason: Reason
+    ms: int | None = None
+    may_have_run: bool = False
+
+
+class CallResolved(CallFact, frozen=True):
+    """What became of a settled call: its late outcome, or the finding of the operator `by`."""
+
+    ran: bool
+    by: str | None = None
+    comment: str | None = None
+    result: Any = None
+    error: str | None = None
+    detail: str | None = None
+
+
+class FeedbackGiven(BaseFact, frozen=True):
+    kind: Literal["expanded", "wrong"]
+    by: str
+    run: int
+    call: str | None = None
+
+
+Fact = (
+    MessageReceived
+    | RetryReceived
+    | RunStarted
+    | StopRequested
+    | RunEnded
+    | TurnRequested
+    | TurnStarted
+    | TurnEnded
+    | CallProposed
+    | CallQueued
+    | ApprovalRequested
+    | CallDecided
+    | CallStarted
+    | CallProgressed
+    | CallSucceeded
+    | CallFailed
+    | CallCancelled
+    | CallResolved
+    | FeedbackGiven
+)
+Settlement = CallSucceeded | CallFailed | CallCancelled
+
+
+class Facts(Struct, frozen=True):
+    """A record of facts, stored atomically. `id` is random and names the command behind it."""
+
+    seq: int
+    at: int
+    writer: str
+    id: str
+    facts: tuple[Fact, ...]
+
+
+class Frames(Struct, frozen=True, gc=False):
+    """A record of a provider's bytes: whole frames, numbered from `first` within their turn."""
+
+    seq: int
+    at: int
+    turn: int
+    first: int
+    data: bytes
+
+
+Record = Facts | Frames
+
+
+def call_id(turn: int, index: int) -> str:
+    return f"{turn}.{index}"

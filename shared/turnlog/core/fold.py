@@ -1,0 +1,97 @@
+"""The one fold. The live view, a reload, a replay and the Postgres rows all come from here."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from turnlog.core import frames
+from turnlog.core.assembly import Assembly, Ending, OpenReader, Reader
+from turnlog.core.conversation import Conversation, Unfoldable
+from turnlog.core.events import Facts, Frames, Record, TurnEnded
+from turnlog.core.evolve import evolve
+from turnlog.core.items import Turn
+
+
+class Fold:
+    """Applies a conversation's records, in the log's order, to its state.
+
+    A stored state holds no blocks of an open turn. `resume` reads them again from that turn's
+    frames, so a reader's state is never stored.
+    """
+
+    __slots__ = ("_open_reader", "_reader", "conversation", "frames")
+
+    def __init__(self, open_reader: OpenReader, conversation: Conversation | None = None) -> None:
+        self.conversation = conversation or Conversation()
+        self._open_reader = open_reader
+        self._reader: Reader | None = None
+        # How many frames of the open turn have been read.
+        self.frames = 0
+        self._begin()
+
+    @property
+    def resumes_after(self) -> int:
+        """A stored state needs the records after this one."""
+        turn = self.conversation.open_turn
+        return turn.started_seq if turn else self.conversation.head.seq
+
+    def resume(self, records: Iterable[Record]) -> "Fold":
+        """Apply the records after `resumes_after`."""
+        head = self.conversation.head
+        for record in records:
+            if record.seq > head.seq:
+                self.apply(record)
+            elif isinstance(record, Frames):
+                stored = head.seq, head.at
+                self._read(record)
+                head.seq, head.at = stored
+        return self
+
+    def apply(self, record: Record) -> None:
+        try:
+            if isinstance(record, Frames):
+                self._read(record)
+            else:
+                self._evolve(record)
+        except Exception as error:
+            raise Unfoldable(f"Record {record.seq} cannot be read: {error!r}") from error
+
+    def ending(self) -> Ending:
+        """What the open turn's frames amount to so far."""
+        assert self._reader is not None
+        return self._reader.ending()
+
+    def _read(self, record: Frames) -> None:
+        c = self.conversation
+        c.head.seq, c.head.at = record.seq, record.at
+        # Anything else is a duplicate, or comes from a worker whose turn was ended for it.
+        if self._reader and record.turn == len(c.turns) - 1 and record.first == self.frames:
+            parts = frames.split(record.data)
+            self.frames += len(parts)
+            self._reader.read(parts)
+
+    def _evolve(self, record: Facts) -> None:
+        c = self.conversation
+        turn = c.open_turn
+        if turn and any(isinstance(fact, TurnEnded) for fact in record.facts):
+            c.head.seq, c.head.at = record.seq, record.at
+            self._close(turn)
+        evolve(c, record)
+        self._begin()
+
+    def _begin(self) -> None:
+        turn = self.conversation.open_turn
+        if self._reader is None and turn and turn.format:
+            self._reader = self._open_reader(turn.format, Assembly(self.conversation, turn))
+            self.frames = 0
+
+    def _close(self, turn: Turn) -> None:
+        reader, self._reader = self._reader, None
+        if reader is None:
+            return
+        reader.close()
+        ending = reader.ending()
+        if ending.usage:
+            turn.usage = replace(ending.usage, partial=ending.status == "failed")
+        for block in self.conversation.blocks[turn.turn].values():
+            block.text, block.growth, block.replaced = block.read(), None, 0

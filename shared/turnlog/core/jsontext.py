@@ -1,0 +1,48 @@
+"""Strict JSON, and values that every store and every provider can take."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 100
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+def clean_text(text: str) -> str:
+    """Join surrogate pairs and put U+FFFD for each half that stands alone."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clean(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """A JSON value with its texts cleaned. Raises ValueError if it is nested too deeply."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if not isinstance(value, dict | list):
+        return value
+    if not depth:
+        raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, list):
+        return [clean(item, depth - 1) for item in value]
+    return {clean_text(key): clean(item, depth - 1) for key, item in value.items()}
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse strictly, to a clean value. Raises ValueError with the cause."""
+    data = text.encode() if isinstance(text, str) else text
+    try:
+        if _SURROGATE_ESCAPE.search(data):
+            # msgspec refuses half a pair, which is valid JSON and which models do write.
+            data = json.dumps(clean(json.loads(data))).encode()
+        value = msgspec.json.decode(data)
+    except RecursionError:
+        raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep") from None
+    return clean(value) if data.count(b"[") + data.count(b"{") > MAX_DEPTH else value
+
+
+def dumps(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
