@@ -1,0 +1,66 @@
+"""Plays the steps of a reply onto a connection."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from turnlog.testing.formats.wire import Wire
+from turnlog.testing.script import Cut, ErrorFrame, Raw, Sleep, Stall, Wait
+from turnlog.testing.steps import Close, Delta, Open, Step
+
+
+async def play(wire: Wire, steps: list[Step], http: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(
+        headers={"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
+    )
+
+    async def send(data: bytes) -> None:
+        if data:
+            wire.request.writes.append(data)
+            await response.write(data)
+
+    try:
+        await response.prepare(http)
+        if await _perform(wire, steps, send):
+            await response.write_eof()
+        elif http.transport:
+            # Unlike abort, this first delivers what was written.
+            http.transport.close()
+    except ConnectionError:
+        wire.request.closed.set()
+    return response
+
+
+async def _perform(wire: Wire, steps: list[Step], send: Callable[[bytes], Awaitable[None]]) -> bool:
+    """Returns whether the body is to end properly."""
+    framed = bool(wire.blocks) or not any(isinstance(step, Raw) for step in steps)
+    if framed:
+        await send(wire.start())
+    for step in steps:
+        match step:
+            case Delta(block, text):
+                await send(wire.delta(block, text))
+            case Open(block):
+                await send(wire.open(block))
+            case Close(block):
+                await send(wire.close(block))
+            case Raw(data):
+                await send(data)
+            case Sleep(seconds):
+                await asyncio.sleep(seconds)
+            case Wait(event):
+                await event.wait()
+            case Stall(pings):
+                while pings:
+                    await asyncio.sleep(pings)
+                    await send(wire.ping)
+                await asyncio.Event().wait()
+            case ErrorFrame():
+                await send(wire.fail(step))
+                return True
+            case Cut():
+                return False
+    if framed:
+        await send(wire.finish())
+    return True
