@@ -10,18 +10,24 @@ from turnlog.core.assembly import Assembly, Reader
 from turnlog.core.events import Format
 from turnlog.core.history import Entry, ToolSpec
 from turnlog.core.request import Request
-from turnlog.providers import anthropic_request
+from turnlog.providers import anthropic_request, chat_request, responses_request
 from turnlog.providers.anthropic_reader import AnthropicReader
+from turnlog.providers.chat_reader import ChatReader
 from turnlog.providers.failures import ProviderError
 from turnlog.providers.prompt import Prompt
+from turnlog.providers.responses_reader import ResponsesReader
 
 __all__ = ["ProviderError", "build_request", "open_reader"]
 
 _READERS: dict[Format, Callable[[Assembly], Reader]] = {
     "anthropic": AnthropicReader,
+    "openai": ResponsesReader,
+    "openai-chat": ChatReader,
 }
 _BUILDERS: dict[Format, Callable[[Prompt], Request]] = {
     "anthropic": anthropic_request.build,
+    "openai": responses_request.build,
+    "openai-chat": chat_request.build,
 }
 
 
