@@ -27,3 +27,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+MODEL_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnlog/model
+
+# The converter's packages go into a throwaway environment.
+.PHONY: test-model
+test-model: install
+	$(UV) run --frozen --isolated --only-group model python -m tests.model.prepare "$(MODEL_DIR)"
+	TURNLOG_MODEL_DIR="$(MODEL_DIR)" $(BIN)/pytest tests/model
