@@ -51,6 +51,10 @@ _FRAGMENTS = {
     "thinking_delta": ("thinking", "thinking"),
     "input_json_delta": ("call", "partial_json"),
 }
+_OPAQUE: dict[tuple[str | None, str], tuple[str, ...]] = {
+    ("thinking", "signature_delta"): ("signature",),
+    ("compaction", "compaction_delta"): ("content", "encrypted_content"),
+}
 _COMPLETE = Ending(status="complete")
 _ENDINGS = {
     "max_tokens": Ending(status="truncated"),
@@ -220,13 +224,13 @@ class AnthropicReader(FrameReader):
                 raise Garbled(f"a {type} has no {kind} block at index {index}")
         elif not type:
             raise Garbled("a delta has no type")
-        elif block and type == "citations_delta":
+        elif block and block.kind == "text" and type == "citations_delta":
             native = block.native = block.native or {}
             if not isinstance(native.get("citations"), list):
                 native["citations"] = []
             native["citations"].append(plain(delta.get("citation")))
-        elif block and type in ("signature_delta", "compaction_delta"):
-            for field in ("signature", "content", "encrypted_content"):
+        elif block:
+            for field in _OPAQUE.get((block.type, type), ()):
                 if piece := fragment(delta.get(field)):
                     self._pieces[block, field].append(piece)
 

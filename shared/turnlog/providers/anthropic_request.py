@@ -85,8 +85,10 @@ class _Messages:
                 if isinstance(block, Call):
                     if block.executor == "provider" and block.closed:
                         waiting[block.provider_id] = block
-                elif block.hidden and (call := waiting.pop(block.native["tool_use_id"], None)):
-                    kept.add(call)
+                elif block.hidden:
+                    call = waiting.pop(block.native["tool_use_id"], None)
+                    if call and block.closed and block.type:
+                        kept.add(call)
         if isinstance(entry, Answered) and (self._paused or entry.results):
             kept.update(call for call in waiting.values() if not call.settled)
         return kept

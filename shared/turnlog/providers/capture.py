@@ -49,7 +49,8 @@ def _reframe(lines: list[bytes]) -> bytes:
         if not line:
             continue
         if not _FIELD.match(line):
-            if not line.startswith((b"{", sse.DONE)):
+            damaged = out and b'"' in line
+            if not (damaged or line.startswith((b"{", sse.DONE))):
                 continue  # Not the provider's: a prompt, or curl's progress meter.
             line = b"data: " + line
         field, _, value = line.partition(b":")

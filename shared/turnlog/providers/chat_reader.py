@@ -71,7 +71,7 @@ class _Twin(NamedTuple):
     """A second announcement of `call`. Its arguments will show whether it is a call of its own."""
 
     call: Call
-    parts: list[str]
+    arguments: bytearray
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
@@ -214,7 +214,7 @@ class ChatReader(FrameReader):
         if id or name:
             self._slots[None] = target
         if isinstance(target, _Twin):
-            target.parts.append(text)
+            target.arguments.extend(text.encode(errors="surrogatepass"))
             return
         self.assembly.rename(target, target.name or name, target.provider_id or id)
         if id:
@@ -232,8 +232,8 @@ class ChatReader(FrameReader):
         if call is not None:
             other_id = id and call.provider_id not in ("", id)
             if not (name and call.name and (other_id or name != call.name)):
-                if name and target is call and text[:1] in ("", "{") and _is_whole(call):
-                    if not id or index is None:
+                if name and text[:1] in ("", "{") and _is_whole(target or call):
+                    if not id or index is None or target is not call:
                         return self._twin(call)
                     self.expect_echo(call)
                 return target
@@ -251,24 +251,28 @@ class ChatReader(FrameReader):
         return call
 
     def _twin(self, call: Call) -> _Twin:
-        self._twins.append(_Twin(call, []))
+        self._twins.append(_Twin(call, bytearray()))
         return self._twins[-1]
 
     def _settle_twins(self) -> None:
+        settled: dict[int, Call] = {}
         for twin in self._twins:
-            call, text = twin.call, string("".join(twin.parts))
+            call, text = twin.call, string(twin.arguments.decode(errors="surrogatepass"))
             if text and call.growth.buffer and text != call.read():
                 call = self._open_call(call.name, call.provider_id)
             self.replace(call, text)
-            self._slots = {key: call if to is twin else to for key, to in self._slots.items()}
+            settled[id(twin)] = call
+        if settled:
+            self._slots = {key: settled.get(id(to), to) for key, to in self._slots.items()}
         self._twins.clear()
 
 
-def _is_whole(call: Call) -> bool:
-    if not call.growth.buffer[-16:].rstrip().endswith(b"}"):
+def _is_whole(target: Call | _Twin) -> bool:
+    data = target.arguments if isinstance(target, _Twin) else target.growth.buffer
+    if not data[-16:].rstrip().endswith(b"}"):
         return False
     try:
-        jsontext.loads(call.read())
+        jsontext.loads(bytes(data))
     except ValueError:
         return False
     return True

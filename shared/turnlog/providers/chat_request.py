@@ -20,6 +20,8 @@ from turnlog.providers.values import Json
 
 # Mistral's models refuse a user message straight after a tool's.
 _MISTRAL = re.compile(r"stral|ixtral", re.IGNORECASE)
+# The names on Mistral's own API, which reports usage unasked and refuses `stream_options`.
+_MISTRAL_API = re.compile(r"[a-z-]*(stral|ixtral)[a-z0-9.-]*-(latest|\d{4})")
 
 
 def build(prompt: Prompt) -> Request:
@@ -37,7 +39,8 @@ def build(prompt: Prompt) -> Request:
         {"type": "function", "function": {"name": name, "description": text, "parameters": schema}}
         for name, text, schema in prompt.tools
     ]
-    fields = prompt.fields({"stream_options": {"include_usage": True}}, tools)
+    options = None if _MISTRAL_API.fullmatch(prompt.model) else {"include_usage": True}
+    fields = prompt.fields({"stream_options": options}, tools)
     return Request.of(fields, "messages", messages)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlog.core.assembly import Ending
 from turnlog.errors import TurnlogError
-from turnlog.providers.values import count, mapping, string
+from turnlog.providers.values import argument_text, count, mapping, plain, string
 
 MAX_DETAIL = 2000
 
@@ -71,7 +71,7 @@ def classify(error: Any, status: int | None = None) -> Ending:
     """The ending for a provider's error, which is an object or a text."""
     fields = mapping(error)
     kind = f"{string(fields.get('type'))} {string(fields.get('code'))}".strip()
-    message = string(fields.get("message") or fields.get("detail") or error)
+    message = string(argument_text(plain(fields.get("message") or error)))
     # OpenRouter puts the words of the provider behind it here.
     upstream = string(mapping(fields.get("metadata")).get("raw"))
     said = ": ".join(filter(None, (kind, message, upstream)))[:MAX_DETAIL]

@@ -200,8 +200,8 @@ class ResponsesReader(FrameReader):
         if call_id := string(item.get("call_id")):
             return self.assembly.find_provider_call(call_id)
         for call in self.assembly.blocks.values():
-            theirs = isinstance(call, Call) and call.executor == "provider" and not call.settled
-            if theirs and isinstance(call, Call) and call.type == items.OUTPUTS[type]:
+            fits = call.type == items.OUTPUTS[type]
+            if fits and isinstance(call, Call) and call.executor == "provider" and not call.settled:
                 return call
         return None
 

@@ -4,6 +4,8 @@ An item's id ties it to the reasoning before it, and the provider refuses either
 So a turn goes back whole, with its ids and the provider's own calls, or else with neither.
 """
 
+import re
+
 from turnlog.core.history import Answered, Said
 from turnlog.core.items import Block, Call
 from turnlog.core.jsontext import dumps
@@ -21,15 +23,18 @@ from turnlog.providers.responses_items import OUTPUTS, join_text
 from turnlog.providers.values import Json, mapping, string
 
 _ENCRYPTED = "reasoning.encrypted_content"
+# These models do not reason, and refuse a request that asks for encrypted reasoning.
+_NO_REASONING = re.compile(r"(ft:|openai/)?(gpt-[34]|chatgpt-|gpt-5-chat)")
 _MAX_CALL_ID = 64
 _OUTPUT_ONLY = ("created_by",)
 
 
 def build(prompt: Prompt) -> Request:
+    encrypted = prompt.thinking and not _NO_REASONING.match(prompt.model)
     defaults = {
         "instructions": prompt.instructions if has_text(prompt.instructions) else None,
         "store": False,
-        "include": [_ENCRYPTED],
+        "include": [_ENCRYPTED] if encrypted else None,
     }
     # Left to itself, the provider makes a schema strict, and so every optional argument required.
     tools = [
@@ -38,7 +43,7 @@ def build(prompt: Prompt) -> Request:
         for name, text, schema in prompt.tools
     ]
     fields = prompt.fields(defaults, tools)
-    if fields.get("include") and _ENCRYPTED not in fields["include"]:
+    if encrypted and fields.get("include") and _ENCRYPTED not in fields["include"]:
         fields["include"] = [*fields["include"], _ENCRYPTED]
     return Request.of(fields, "input", _Input(prompt).all)
 
@@ -94,6 +99,8 @@ class _Input:
 
     def _can_return(self, block: Block, entry: Answered) -> bool:
         if not block.closed or block.native is None:
+            return False
+        if not isinstance(block.native.get("id"), str | None):
             return False
         if block.kind == "text":
             return has_text(block.text) and "content" in block.native
