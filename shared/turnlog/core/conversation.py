@@ -93,6 +93,11 @@ class Conversation:
         for turn in self.turns:
             yield from self.blocks_of(turn)
 
+    def size(self) -> int:
+        """Roughly the bytes that it holds. The requests repeat most of what the blocks do."""
+        requests = (turn.request.add for turn in self.turns if turn.request)
+        return 2000 * len(self.turns) + 2 * sum(len(part) for add in requests for part in add)
+
     def blocks_of(self, turn: Turn) -> list[Block]:
         blocks = self.blocks[turn.turn]
         return [blocks[index] for index in sorted(blocks)]

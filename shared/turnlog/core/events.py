@@ -50,6 +50,8 @@ class Policy(Value, frozen=True):
     timeout: float = 300
     idempotent: bool = False
     read_only: bool = False
+    # The tool had a rule for approval, which was evaluated for this call.
+    gated: bool = False
 
 
 class RequestChange(Value, frozen=True):
@@ -110,6 +112,7 @@ class RunEnded(BaseFact, frozen=True):
 
 
 class TurnRequested(BaseFact, frozen=True):
+    run: int
     turn: int
     attempt: int = 1
     not_before: int = 0
@@ -138,6 +141,8 @@ class TurnEnded(BaseFact, frozen=True):
     usage: Usage | None = None
     error: str | None = None
     detail: str | None = None
+    # The provider refused the thinking of an earlier turn, so none of that is sent again.
+    bad_thinking: bool = False
 
 
 class CallFact(BaseFact, frozen=True):

@@ -37,6 +37,7 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                     user=fact.user,
                     max_turns=fact.max_turns,
                     received_at=now,
+                    received_seq=c.head.seq,
                     text=fact.text,
                     message_id=fact.id,
                     model=fact.model,
@@ -52,6 +53,7 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                     user=failed.user,
                     max_turns=failed.max_turns,
                     received_at=now,
+                    received_seq=c.head.seq,
                     model=failed.model,
                     retry_of=fact.of,
                 )
@@ -141,6 +143,7 @@ def _evolve_turn(c: Conversation, fact: e.Fact, offset: int, record: e.Facts) ->
             turn = c.turns[fact.turn]
             turn.status, turn.ended_at, turn.stop_reason = fact.status, record.at, fact.stop_reason
             turn.usage, turn.error, turn.detail = fact.usage or turn.usage, fact.error, fact.detail
+            turn.bad_thinking = fact.bad_thinking
             c.touch(turn)
             proposed = {f.call for f in record.facts if isinstance(f, e.CallProposed)}
             for call in c.calls_of(turn):

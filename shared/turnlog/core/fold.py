@@ -63,9 +63,9 @@ class Fold:
 
     def _read(self, record: Frames) -> None:
         c = self.conversation
-        c.head.seq, c.head.at = record.seq, record.at
         # Anything else is a duplicate, or comes from a worker whose turn was ended for it.
         if self._reader and record.turn == len(c.turns) - 1 and record.first == self.frames:
+            c.head.seq, c.head.at = record.seq, record.at
             parts = frames.split(record.data)
             self.frames += len(parts)
             self._reader.read(parts)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Block, Call, Resolution, Turn
 from turnlog.core.jsontext import dumps
@@ -41,6 +43,7 @@ def history(c: Conversation) -> list[Entry]:
     """Every turn that counts. Superseded and failed ones do not: none of their calls ran."""
     entries: list[Entry] = []
     notes: defaultdict[int, list[Said]] = defaultdict(list)
+    refused = max((turn.turn for turn in c.turns if turn.bad_thinking), default=0)
     for turn in c.turns:
         entries += notes.pop(turn.turn, ())
         if turn.role == "user":
@@ -55,7 +58,9 @@ def history(c: Conversation) -> list[Entry]:
                     results.append(Result(block, _outcome(block), block.state != "succeeded"))
                     for resolution in block.resolutions:
                         notes[resolution.before_turn].append(Said(_note(block, resolution)))
-            entries.append(Answered(turn, blocks, results))
+            # Thinking goes back only to the model that made it, so no model gets this turn's.
+            maker = replace(turn, model=None) if turn.turn < refused else turn
+            entries.append(Answered(maker, blocks, results))
     return entries + notes[len(c.turns)]
 
 

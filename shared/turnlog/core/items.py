@@ -40,6 +40,7 @@ class Run(Item, kw_only=True, tag="run"):
     user: User
     max_turns: int
     received_at: int
+    received_seq: int
     status: RunStatus = "queued"
     # The message, until the run starts and it becomes a turn.
     text: str | None = None
@@ -77,6 +78,7 @@ class Turn(Item, kw_only=True, tag="turn"):
     usage: Usage | None = None
     error: str | None = None
     detail: str | None = None
+    bad_thinking: bool = False
     # What the next request needs that belongs to no block, in the provider's form.
     native: Any = None
 
@@ -84,7 +86,7 @@ class Turn(Item, kw_only=True, tag="turn"):
 class Growth:
     """A text that is still arriving. It can tell what came after any record."""
 
-    __slots__ = ("_sizes", "_seqs", "buffer")
+    __slots__ = ("_seqs", "_sizes", "buffer")
 
     def __init__(self) -> None:
         self.buffer = bytearray()

@@ -63,7 +63,7 @@ _ENDINGS = {
     "pause_turn": Ending(status="complete", paused=True),
     "compaction": Ending(status="complete", paused=True),
     "refusal": Ending(status="complete", runnable=False),
-    "schema_enforcement_failed": Ending(status="complete", runnable=False),
+    "schema_enforcement_failed": Ending(status="complete", runnable=False, retryable=True),
 }
 
 

@@ -1,0 +1,88 @@
+"""Taking decisions from the gateways."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import msgspec
+import nats.errors
+import structlog
+from faststream.nats import NatsBroker
+
+from turnlog.app.app import App
+from turnlog.core import calls
+from turnlog.core.address import Address
+from turnlog.core.items import Call
+from turnlog.errors import Conflict, Refusal, TurnlogError
+from turnlog.live.conversations import Conversations
+from turnlog.log.decisions import SUBJECT, DecisionReply, DecisionRequest
+
+logger = structlog.get_logger()
+
+WRITER = "approvals"
+_AT_ONCE = 64
+
+
+async def _decide(conversations: Conversations, app: App, request: DecisionRequest) -> int:
+    async with conversations.hold(Address(request.tenant, request.conversation)) as replica:
+
+        def repair(call: Call, args: dict[str, Any]) -> dict[str, Any]:
+            tool = app.tool(replica.conversation.run_of(call).agent, call.name)
+            if tool is None:
+                raise Conflict(f"The tool {call.name} is gone, so the edit cannot be checked.")
+            return tool.signature.repair(args)
+
+        command = partial(
+            calls.decide_call, user=request.user, decided=request.decided, repair=repair
+        )
+        await replica.execute(WRITER, command)
+        return replica.conversation.head.facts_seq
+
+
+async def _undecoded(message: Any) -> bytes:
+    return bytes(message.body)
+
+
+async def _quietly(error: Exception) -> None:
+    """The log's own connection already reports that NATS is away."""
+
+
+@contextlib.asynccontextmanager
+async def taking_decisions(conversations: Conversations, app: App, url: str) -> AsyncIterator[None]:
+    broker = NatsBroker(
+        url.split(","),
+        name="turnlog",
+        logger=None,
+        error_cb=_quietly,
+        max_reconnect_attempts=-1,
+        reconnect_time_wait=0.2,  # type: ignore[arg-type]
+        apply_types=False,
+        decoder=_undecoded,
+        graceful_timeout=2,
+        drain_timeout=2,
+    )
+
+    @broker.subscriber(SUBJECT, queue=WRITER, max_workers=_AT_ONCE)
+    async def decide(body: bytes) -> bytes:
+        try:
+            request = msgspec.json.decode(body, type=DecisionRequest)
+            reply = DecisionReply(await _decide(conversations, app, request))
+        except Refusal as error:
+            reply = DecisionReply(status=error.status, detail=str(error))
+        except TurnlogError as error:
+            reply = DecisionReply(status=500, detail=str(error))
+        except Exception:
+            logger.exception("decision_failed")
+            reply = DecisionReply(status=500, detail="The decision could not be checked.")
+        return msgspec.json.encode(reply)
+
+    connection = await broker.connect()
+    try:
+        await broker.start()
+        await connection.flush()
+        yield
+    finally:
+        with contextlib.suppress(nats.errors.Error):
+            await broker.stop()
+        await connection.close()

@@ -1,0 +1,117 @@
+"""What all routes share: the caller, the body, and errors as problem documents."""
+
+import functools
+import time
+from codecs import BOM_UTF8
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+import structlog
+from litestar import Request, Response
+from litestar.connection import ASGIConnection
+from litestar.exceptions import HTTPException, ValidationException
+
+from turnlog import wire
+from turnlog.core import jsontext
+from turnlog.core.address import Address
+from turnlog.core.conversation import Unfoldable
+from turnlog.core.events import User
+from turnlog.errors import Invalid, Refusal, Unauthorized
+from turnlog.tokens import Credential, verify_token
+from turnlog_services.gateway.api import Api
+from turnlog_services.gateway.streams import Streams
+
+logger = structlog.get_logger()
+
+MAX_BODY_BYTES = 8 << 20
+
+
+class Gateway:
+    """What the routes work with."""
+
+    def __init__(self, api: Api, secret: str) -> None:
+        self.api, self.streams = api, Streams()
+        # A client sends the same token again and again, and checking it costs more than a read.
+        self._verify = functools.lru_cache(4096)(functools.partial(verify_token, secret=secret))
+        self.ready = True
+
+    def authenticate(self, token: str) -> Credential:
+        credential = self._verify(token)
+        if credential.expires_at <= time.time():
+            raise Unauthorized("The token is refused: it has expired.")
+        return credential
+
+
+class ApiRequest(Request[User, Credential, Any]):
+    @property
+    def gateway(self) -> Gateway:
+        gateway: Gateway = self.app.state.gateway
+        return gateway
+
+    @property
+    def api(self) -> Api:
+        return self.gateway.api
+
+    async def address(self, id: str, tenant: str | None) -> Address:
+        return await self.api.address(self.user, id, tenant)
+
+    async def json(self) -> Any:
+        try:
+            return jsontext.loads((await self.body()).removeprefix(BOM_UTF8))
+        except ValueError as error:
+            raise Invalid(f"The body is not valid JSON: {error}.") from None
+
+
+async def require_bearer(connection: ASGIConnection[Any, Any, Any, Any], _: object) -> None:
+    """A guard, so that it runs before anything of the request is parsed."""
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise Unauthorized("Send a token in the header `Authorization: Bearer`.")
+    credential = connection.app.state.gateway.authenticate(token.strip())
+    connection.scope["user"], connection.scope["auth"] = credential.user, credential
+
+
+def _explain(error: ValidationException) -> str:
+    causes = error.extra if isinstance(error.extra, list) else []
+    told = [
+        f"{cause.get('source', 'body')} field `{cause['key']}`: {cause['message']}"
+        if cause.get("key") not in (None, "data")
+        else cause["message"]
+        for cause in causes
+    ]
+    return f"The request is not valid. {'; '.join(told) or error.detail}."
+
+
+def describe(error: Exception) -> tuple[int, str]:
+    """The status and the words for an error. Those of an unexpected one go to the log alone."""
+    if isinstance(error, Refusal):
+        return error.status, str(error)
+    if isinstance(error, ValidationException):
+        return 422, _explain(error)
+    if isinstance(error, HTTPException) and error.status_code == 413:
+        return 413, f"The body is larger than the limit of {MAX_BODY_BYTES} bytes."
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return error.status_code, error.detail
+    logger.error("request_failed", exc_info=error)
+    if isinstance(error, Unfoldable):
+        return 500, "A record of this conversation cannot be read. The gateway's log names it."
+    return 500, "The gateway had an internal error."
+
+
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
+
+
+def problem(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    status, detail = describe(error)
+    body = wire.Problem(status, HTTPStatus(status).phrase, jsontext.clean_text(detail[:2000]))
+    return Response(
+        msgspec.json.encode(body),
+        status_code=status,
+        media_type="application/problem+json",
+        headers=_HEADERS.get(status),
+    )

@@ -1,0 +1,74 @@
+"""The HTTP application, and serving it on the services' own event loop."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+from importlib.metadata import version
+
+import uvicorn
+from litestar import Litestar
+from litestar.datastructures import State
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+
+from turnlog_services.gateway import probes, routes
+from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
+
+
+def application(gateway: Gateway | None, *, api: bool = True) -> Litestar:
+    """Without `api`, only the probes, for a process that runs other services."""
+    bearer = SecurityScheme(type="http", scheme="bearer", bearer_format="JWT")
+    openapi = OpenAPIConfig(
+        title="turnlog",
+        version=version("turnlog"),
+        use_handler_docstrings=True,
+        components=Components(security_schemes={"bearer": bearer}),
+        # The other renderers load their scripts from other hosts.
+        render_plugins=[JsonRenderPlugin()],
+    )
+    return Litestar(
+        [probes.healthz, probes.readyz, *([routes.v1()] if api else [])],
+        state=State({"gateway": gateway}),
+        request_class=ApiRequest,
+        request_max_body_size=MAX_BODY_BYTES,
+        exception_handlers={Exception: problem},
+        openapi_config=openapi if api else None,
+        logging_config=None,
+    )
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the whole process's business."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving(gateway: Gateway, listener: socket.socket, *, api: bool) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        application(gateway, api=api),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        # Longer than load balancers keep theirs, so that they close first.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=3,
+    )
+    server = _Server(config)
+    # The socket is listening already, so requests wait in its backlog until this accepts them.
+    served = asyncio.create_task(server.serve([listener]))
+    keeper = asyncio.create_task(gateway.streams.keep_alive())
+    try:
+        yield
+    finally:
+        keeper.cancel()
+        gateway.streams.close()
+        server.should_exit = True
+        await served

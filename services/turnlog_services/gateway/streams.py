@@ -1,0 +1,101 @@
+"""Sending a watch as server-sent events."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import msgspec
+from litestar import Response
+from litestar.types import Receive, Scope, Send
+
+from turnlog.core.conversation import Conversation
+from turnlog.core.view import Update
+from turnlog.live.watch import Watch
+
+_KEEPALIVE_SECONDS = 15
+_START = {
+    "type": "http.response.start",
+    "status": 200,
+    "headers": [
+        (b"content-type", b"text/event-stream"),
+        (b"cache-control", b"no-store"),
+        (b"x-accel-buffering", b"no"),
+    ],
+}
+_encode = msgspec.json.Encoder().encode
+
+
+def update_event(update: Update) -> bytes:
+    return b"id: %d\ndata: %b\n\n" % (update.seq, _encode(update))
+
+
+def _next_event(watch: Watch) -> bytes:
+    return watch.take_as(update_event)
+
+
+class Streams:
+    """The open streams of a gateway."""
+
+    def __init__(self) -> None:
+        self.open: set[EventStream] = set()
+        self.closing = False
+
+    async def keep_alive(self) -> None:
+        """Proxies cut connections that stay silent."""
+        while True:
+            await asyncio.sleep(_KEEPALIVE_SECONDS)
+            for stream in self.open:
+                stream.wake()
+
+    def close(self) -> None:
+        """Viewers resume from their cursor, on whichever gateway is there."""
+        self.closing = True
+        for stream in self.open:
+            stream.wake()
+
+
+class EventStream(Response[Any]):
+    """It ends with its token or the gateway, or once `until` holds. That cancels nothing."""
+
+    def __init__(
+        self,
+        streams: Streams,
+        watching: AbstractAsyncContextManager[Watch],
+        expires_at: float,
+        *,
+        until: Callable[[Conversation], bool] = lambda _: False,
+        render: Callable[[Watch], bytes] = _next_event,
+    ) -> None:
+        self._streams, self._watching, self._expires_at = streams, watching, expires_at
+        self._until, self._render = until, render
+
+    def to_asgi_response(self, *args: Any, **kwargs: Any) -> Any:
+        return self._send_events
+
+    async def _send_events(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A refusal to watch is raised before the response starts, and is answered like any other.
+        async with self._watching as watch:
+            self.wake = watch.wake
+            hung_up = asyncio.create_task(_until_disconnect(receive))
+            hung_up.add_done_callback(lambda _: watch.wake())
+            self._streams.open.add(self)
+            try:
+                await send(_START)  # type: ignore[arg-type]
+                while not hung_up.done():
+                    body = self._render(watch) if watch.behind else b":\n\n"
+                    over = self._streams.closing or self._until(watch.replica.conversation)
+                    more = not over and time.time() < self._expires_at
+                    await send({"type": "http.response.body", "body": body, "more_body": more})
+                    if not more or hung_up.done():
+                        break
+                    await watch.wait()
+            finally:
+                self._streams.open.discard(self)
+                hung_up.cancel()
+
+
+async def _until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

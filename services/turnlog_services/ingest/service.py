@@ -1,0 +1,204 @@
+"""Taking a requested turn from its claim to its end."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator
+from functools import partial
+
+import structlog
+
+from turnlog import clock
+from turnlog.app import vetting
+from turnlog.app.agent import Agent, Model
+from turnlog.app.host import Host
+from turnlog.core import events as e
+from turnlog.core import jsontext, runs
+from turnlog.core.assembly import Ending
+from turnlog.core.history import history
+from turnlog.core.request import Request, difference, last_request
+from turnlog.errors import Invalid, TurnlogError
+from turnlog.live.conversations import Conversations
+from turnlog.live.replica import Replica
+from turnlog.log.work import Delivery, NotYet, WorkFeed
+from turnlog.providers import build_request
+from turnlog.providers.transport import Endpoint
+from turnlog.settings import Settings
+from turnlog_services.ingest.stream import TurnStream
+
+logger = structlog.get_logger()
+
+SLOTS = 2_500
+_WRITER = "ingest"
+_LOST = Ending(
+    status="failed",
+    error="The worker that was reading the model's answer was lost.",
+    retryable=True,
+    retry_after=0,
+)
+
+
+def endpoints_for(agents: list[Agent]) -> dict[Model, Endpoint]:
+    """Raises at once for a missing key, rather than in someone's conversation."""
+    endpoints = {}
+    for agent in agents:
+        for model in agent.models.values():
+            try:
+                endpoints[model] = Endpoint(
+                    model.format,
+                    base_url=model.base_url,
+                    api_key=model.api_key,
+                    headers=model.headers,
+                )
+            except TurnlogError as error:
+                raise TurnlogError(f"Agent {agent.name}, model {model.id}: {error}") from error
+    return endpoints
+
+
+class Ingest:
+    def __init__(
+        self,
+        conversations: Conversations,
+        host: Host,
+        endpoints: dict[Model, Endpoint],
+        settings: Settings,
+        worker: str,
+    ) -> None:
+        self._conversations, self._host, self._settings = conversations, host, settings
+        self._endpoints = endpoints
+        log = conversations.sources.log
+        self.feed = WorkFeed(log, "ingest", worker, settings.lease_seconds, SLOTS)
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        try:
+            async with self.feed.serving(self._handle):
+                yield
+        finally:
+            await asyncio.gather(*(endpoint.close() for endpoint in self._endpoints.values()))
+
+    async def _handle(self, delivery: Delivery) -> bool:
+        (request,) = (fact for fact in delivery.facts if isinstance(fact, e.TurnRequested))
+        async with self._conversations.hold(delivery.address) as replica:
+            while True:
+                await replica.reach_for_work(delivery.seq)
+                turn = replica.conversation.open_turn
+                if replica.conversation.head.requested == request:
+                    if (wait := request.not_before - clock.now()) > 0:
+                        raise NotYet(wait / 1000)
+                    await self._take_turn(replica, request)
+                elif turn is None or (turn.run, turn.turn) != (request.run, request.turn):
+                    return True
+                elif await self.feed.is_gone(turn.worker, delivery):
+                    await replica.execute(
+                        _WRITER, partial(runs.end_turn, turn=turn.turn, ending=_LOST)
+                    )
+                else:
+                    return False
+
+    async def _take_turn(self, replica: Replica, request: e.TurnRequested) -> None:
+        c = replica.conversation
+        run, address = c.runs[request.run], replica.log.address
+        try:
+            agent = self._host.app.agent(run.agent)
+            model = agent.pick_model(run.model)
+        except Invalid as error:
+            # During a rolling deploy, a newer worker may know it.
+            if clock.now() < c.head.at + self._settings.lease_seconds * 1000:
+                raise NotYet(0.5) from None
+            return await self._fail_run(replica, request, str(error), None)
+        try:
+            given = run.user, address.conversation, self._host.deps(agent)
+            instructions = jsontext.clean_text(
+                await self._host.evaluate(agent.instructions, *given)
+            )
+        except Exception as error:
+            logger.error("instructions_failed", agent=agent.name, error=type(error).__name__)
+            failed = "The agent's instructions could not be made."
+            return await self._fail_run(replica, request, failed, vetting.detail_of(error))
+
+        built: list[Request] = []
+        claim = partial(self._claim, replica, request, agent, model, instructions, built)
+        command = partial(runs.start_turn, request=request, claim=claim)
+        record = await replica.execute(_WRITER, command, math.inf)
+        if record and isinstance(record.facts[0], e.TurnStarted):
+            body = built.pop().body()
+            built.clear()
+            await self._read_turn(replica, request.turn, model, body)
+        return None
+
+    def _claim(
+        self,
+        replica: Replica,
+        request: e.TurnRequested,
+        agent: Agent,
+        model: Model,
+        instructions: str,
+        built: list[Request],
+    ) -> e.TurnStarted | e.RunEnded:
+        """Built inside the decision, so that the request is that of the state the claim checks."""
+        c = replica.conversation
+        this_run = c.turns[c.runs[request.run].first_turn :]
+        try:
+            built.append(
+                build_request(
+                    model.format,
+                    model=model.name,
+                    instructions=instructions,
+                    tools=[tool.spec for tool in agent.tools.values()],
+                    history=history(c),
+                    settings=model.settings,
+                    thinking=not any(turn.bad_thinking for turn in this_run),
+                )
+            )
+        except Exception as error:
+            failed = "The request to the model could not be made."
+            return e.RunEnded(
+                request.run, "failed", "agent_error", failed, vetting.detail_of(error)
+            )
+        return e.TurnStarted(
+            turn=request.turn,
+            attempt=request.attempt,
+            worker=self.feed.worker,
+            format=model.format,
+            model=model.name,
+            request=difference(last_request(c.turns), built[-1]),
+            private_tools=tuple(name for name, tool in agent.tools.items() if tool.options.private),
+            show_thinking=agent.show_thinking,
+        )
+
+    async def _fail_run(
+        self, replica: Replica, request: e.TurnRequested, error: str, detail: str | None
+    ) -> None:
+        ended = e.RunEnded(request.run, "failed", "agent_error", error, detail)
+        await replica.execute(
+            _WRITER, partial(runs.start_turn, request=request, claim=lambda: ended)
+        )
+
+    async def _read_turn(self, replica: Replica, number: int, model: Model, body: bytes) -> None:
+        idle = model.idle_seconds or self._settings.idle_seconds
+        stream = TurnStream(replica, number, self.feed.worker, idle)
+        ending = await stream.read(self._endpoints[model], body)
+        if ending is None:
+            return
+        c, address = replica.conversation, replica.log.address
+        turn = c.turns[number]
+        proposals = []
+        if ending.status == "failed":
+            logger.warning("turn_failed", conversation=address.conversation, error=ending.error)
+        else:
+            whole = ending.status == "complete" and ending.runnable
+            for call in c.calls_of(turn):
+                if call.executor != "provider" and not call.void:
+                    proposals.append(
+                        await vetting.vet(self._host, address, c.runs[turn.run], call, whole=whole)
+                    )
+        command = partial(
+            runs.end_turn,
+            turn=number,
+            ending=ending,
+            frames=stream.frames,
+            proposals=proposals,
+            bad_thinking=stream.bad_thinking,
+        )
+        await replica.execute(_WRITER, command, math.inf)

@@ -1,0 +1,1 @@
+"""The projector: folds each partition of the log into rows in Postgres."""

@@ -1,0 +1,155 @@
+"""Folding a partition's records, and committing what they changed."""
+
+import structlog
+
+from turnlog.core.address import Address
+from turnlog.core.conversation import Unfoldable
+from turnlog.core.events import Facts, MessageReceived, Record
+from turnlog.core.fold import Fold
+from turnlog.core.items import Call
+from turnlog.errors import Invalid
+from turnlog.log import codec, streams
+from turnlog.log.cursor import Message
+from turnlog.log.log import Log
+from turnlog.providers import open_reader
+from turnlog.store import projection
+from turnlog.store.database import Database
+from turnlog.store.projection import Checkpoint
+from turnlog.store.rows import Rows
+
+logger = structlog.get_logger()
+
+# What is kept of conversations that are not streaming, in case they go on.
+_KEPT_COUNT, _KEPT_BYTES = 128, 16 << 20
+
+
+class Followed:
+    """A conversation as of the partition's position. Without a fold, it is set aside."""
+
+    __slots__ = ("address", "fold", "size", "stored_seq")
+
+    def __init__(self, address: Address, fold: Fold | None, stored_seq: int) -> None:
+        self.address, self.fold, self.stored_seq = address, fold, stored_seq
+        self.size = fold.conversation.size() if fold else 0
+
+    def add_rows(self, rows: Rows) -> None:
+        if self.fold and (c := self.fold.conversation).runs:
+            rows.add(self.address, c, c.changed_after(self.stored_seq), self.stored_seq)
+
+
+class Batch:
+    """What has been folded since the last commit. After an error, start a new one."""
+
+    def __init__(self, log: Log, database: Database, checkpoint: Checkpoint) -> None:
+        self._log, self._database = log, database
+        self.checkpoint = checkpoint
+        self._last: Message | None = None
+        # By the subject's tokens, least recently committed first.
+        self._followed: dict[str, Followed] = {}
+        self._changed: dict[str, Followed] = {}
+
+    @property
+    def moved(self) -> bool:
+        return self._last is not None
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._changed)
+
+    async def add(self, messages: list[Message]) -> None:
+        streamed: dict[str, Followed] = {}
+        for message in messages:
+            key = message.subject.rpartition(".")[0]
+            followed = self._followed.get(key)
+            try:
+                record = await self._log.record(message.seq, message.data)
+                if followed is None:
+                    followed = self._followed[key] = await self._start(message.subject, record)
+                if followed.fold:
+                    followed.fold.apply(record)
+                    followed.size += len(message.data)
+                    (self._changed if isinstance(record, Facts) else streamed)[key] = followed
+            except Unfoldable as error:
+                await self._set_aside(key, str(error))
+            except Invalid:
+                logger.error("record_without_conversation", seq=message.seq)
+        for key, followed in streamed.items():
+            if (
+                followed.fold
+                and key not in self._changed
+                and _has_new_card(followed, followed.fold)
+            ):
+                self._changed[key] = followed
+        self._last = messages[-1] if messages else self._last
+
+    async def _start(self, subject: str, record: Record) -> Followed:
+        address = streams.address_of(subject)
+        first = record.facts[0] if isinstance(record, Facts) and record.facts else None
+        if isinstance(first, MessageReceived) and first.run == 0:
+            return Followed(address, Fold(open_reader), 0)
+        conversation, set_aside = await projection.load(self._database, address)
+        if set_aside:
+            return Followed(address, None, 0)
+        fold, stored_seq = Fold(open_reader, conversation), conversation.head.seq
+        if conversation.open_turn or not conversation.runs:
+            fold.resume(await self._log.of(address).read(fold.resumes_after, record.seq - 1))
+        return Followed(address, fold, stored_seq)
+
+    async def _set_aside(self, key: str, why: str) -> None:
+        """Its rows stay as they were, and the other conversations go on."""
+        try:
+            address = streams.address_of(key)
+        except Invalid:
+            return
+        logger.error("conversation_set_aside", conversation=address.conversation, error=why)
+        await projection.set_aside(self._database, address, why)
+        self._followed[key] = Followed(address, None, 0)
+        self._changed.pop(key, None)
+
+    async def commit(self) -> bool:
+        """False if the checkpoint was moved by someone else, and nothing was written."""
+        if self._last is None:
+            return True
+        after = self.checkpoint._replace(
+            seq=self._last.seq, stamp=codec.first_line(self._last.data)
+        )
+        try:
+            committed = await self._write(after)
+        except projection.BAD_ROW:
+            await self._set_aside_refused()
+            committed = await self._write(after)
+        if committed:
+            for key, followed in self._changed.items():
+                followed.stored_seq = followed.fold.conversation.head.seq if followed.fold else 0
+                self._followed[key] = self._followed.pop(key)
+            self.checkpoint, self._last, self._changed = after, None, {}
+            self._forget_resting()
+        return committed
+
+    async def _write(self, after: Checkpoint) -> bool:
+        rows = Rows()
+        for followed in self._changed.values():
+            followed.add_rows(rows)
+        return await projection.commit(self._database, self.checkpoint, after, rows)
+
+    async def _set_aside_refused(self) -> None:
+        for key, followed in list(self._changed.items()):
+            try:
+                followed.add_rows(rows := Rows())
+                await projection.rehearse(self._database, self.checkpoint, rows)
+            except projection.BAD_ROW as error:
+                await self._set_aside(key, f"Postgres refuses its rows: {type(error).__name__}")
+
+    def _forget_resting(self) -> None:
+        count = size = 0
+        for key, followed in reversed(list(self._followed.items())):
+            if not (followed.fold and followed.fold.conversation.open_turn):
+                count, size = count + 1, size + followed.size
+                if count > _KEPT_COUNT or (count > 1 and size > _KEPT_BYTES):
+                    del self._followed[key]
+
+
+def _has_new_card(followed: Followed, fold: Fold) -> bool:
+    """Frames are worth a write only when they change a card's state."""
+    changed = fold.conversation.changed_after(followed.stored_seq)
+    return any(isinstance(i, Call) and i.history[-1].seq > followed.stored_seq for i in changed)

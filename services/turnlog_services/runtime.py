@@ -1,0 +1,115 @@
+"""Running any of the services in one process. `dev` and `serve --only` take this same path."""
+
+import asyncio
+import contextlib
+import errno
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from typing import Any
+
+import structlog
+
+from turnlog.app.app import App
+from turnlog.app.host import Host
+from turnlog.errors import TurnlogError
+from turnlog.live.conversations import Conversations
+from turnlog.log.log import Log
+from turnlog.settings import Settings
+from turnlog.store.database import Database
+from turnlog.tokens import check_secret
+from turnlog_services.logs import configure_logs
+
+SERVICES = ("ingest", "projector", "dispatcher", "approvals", "gateway")
+
+
+def parse_services(only: str | None) -> tuple[str, ...]:
+    names = SERVICES if only is None else tuple(name.strip() for name in only.split(","))
+    if unknown := [name for name in names if name not in SERVICES]:
+        raise TurnlogError(f"There is no service {unknown[0]!r}. There are: {', '.join(SERVICES)}.")
+    return names
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind first, so that a port in use is found before anything has started."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise TurnlogError(
+                f"Port {port} is already in use. Pick another with --port."
+            ) from None
+        raise TurnlogError(f"Cannot listen on {host}, port {port}: {error}") from None
+
+
+@contextlib.asynccontextmanager
+async def _background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+@contextlib.asynccontextmanager
+async def running(
+    app: App,
+    settings: Settings,
+    only: Collection[str] = SERVICES,
+    listener: socket.socket | None = None,
+) -> AsyncIterator[Conversations]:
+    """Serve for the length of the block. Leaving it normally drains, and an exception does not.
+
+    `listener` serves the API if `only` has the gateway, and else just the probes.
+    """
+    if not structlog.is_configured():
+        configure_logs(json=False)
+    if "gateway" in only:
+        check_secret(settings.secret)
+    worker = secrets.token_hex(6)
+    drains: list[Callable[[float], Awaitable[None]]] = []
+    gateway = None
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        # Each service is imported when it is needed, so that a process pays only for its own.
+        if "ingest" in only:
+            from turnlog_services.ingest.service import Ingest, endpoints_for
+
+            endpoints = endpoints_for(list(app.agents.values()))
+        log = await enter(Log.open(settings.nats_url))
+        database = await enter(Database.open(settings.database_url))
+        conversations = await enter(Conversations.open(log, database))
+        if "projector" in only:
+            from turnlog_services.projector.service import Projector
+
+            await enter(Projector(log, database, worker, settings.lease_seconds).serving())
+        if "approvals" in only:
+            from turnlog_services.approvals import decisions, sweeper
+
+            await enter(decisions.taking_decisions(conversations, app, settings.nats_url))
+            orphans = sweeper.withdraw_orphans(conversations, app, settings.lease_seconds)
+            await enter(_background(sweeper.sweep_overdue(conversations), orphans))
+        if "ingest" in only or "dispatcher" in only:
+            host = await enter(Host.open(app))
+        if listener:
+            from turnlog_services.gateway import api, http, server
+
+            gateway = http.Gateway(api.Api(conversations, app), settings.secret)
+            await enter(server.serving(gateway, listener, api="gateway" in only))
+        if "dispatcher" in only:
+            from turnlog_services.dispatcher.service import Dispatcher
+
+            dispatcher = Dispatcher(conversations, host, settings, worker)
+            await enter(dispatcher.serving())
+            drains.append(dispatcher.drain)
+        if "ingest" in only:
+            ingest = Ingest(conversations, host, endpoints, settings, worker)
+            await enter(ingest.serving())
+            drains.append(ingest.feed.drain)
+        yield conversations
+        if gateway:
+            gateway.ready = False
+        await asyncio.gather(*(drain(settings.drain_seconds) for drain in drains))

@@ -1,0 +1,1 @@
+"""What an app is made of: agents, their models and their tools."""

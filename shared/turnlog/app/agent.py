@@ -1,0 +1,101 @@
+"""Agents and their models."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, cast, get_args
+
+from turnlog.app.tools import Tool
+from turnlog.core.address import check_id
+from turnlog.core.events import Format, User
+from turnlog.errors import Invalid, TurnlogError
+
+Instructions = str | Callable[[User, str, Any], str | Awaitable[str]]
+Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`anthropic:NAME`, `openai:NAME` (Responses) or `openai-chat:NAME`.
+
+    Without `base_url` or `api_key`, the SDK's own variables apply. `settings` go into each
+    request's body as they are.
+    """
+
+    id: str
+    _: KW_ONLY
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # How long the provider may send nothing. The default is TURNLOG_IDLE_SECONDS.
+    idle_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in get_args(Format) or not self.name:
+            raise TurnlogError(
+                f"The model {self.id!r} is unknown: write anthropic:NAME, openai:NAME "
+                "or openai-chat:NAME."
+            )
+
+    @property
+    def format(self) -> Format:
+        return cast(Format, self.id.partition(":")[0])
+
+    @property
+    def name(self) -> str:
+        return self.id.partition(":")[2]
+
+
+class Agent:
+    """A model with instructions and tools.
+
+    Args:
+        instructions: A text, or a function of `(user, conversation, deps)`.
+        models: Other models that a message may ask for.
+        lifespan: An async context manager, entered once per process. It yields `call.deps`.
+        show_thinking: Whether the conversation's user sees the model's thinking.
+        max_turns: The model turns after which a run fails.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: str | Model,
+        *,
+        instructions: Instructions = "",
+        tools: Iterable[Callable[..., Any]] = (),
+        models: Iterable[str | Model] = (),
+        lifespan: Lifespan | None = None,
+        show_thinking: bool = True,
+        max_turns: int = 50,
+    ) -> None:
+        self.name = check_id("agent name", name)
+        self.model, *others = (m if isinstance(m, Model) else Model(m) for m in (model, *models))
+        self.models = {each.id: each for each in (*others, self.model)}
+        self.instructions, self.lifespan = instructions, lifespan
+        self.show_thinking, self.max_turns = show_thinking, max_turns
+        self.tools: dict[str, Tool] = {}
+        for tool in map(Tool, tools):
+            if self.tools.setdefault(tool.name, tool) is not tool:
+                raise TurnlogError(f"Agent {name} has two tools named {tool.name!r}.")
+        if max_turns < 1:
+            raise TurnlogError(f"Agent {name}: max_turns must be at least 1.")
+        if not isinstance(instructions, str):
+            try:
+                inspect.signature(instructions).bind("user", "conversation", "deps")
+            except TypeError:
+                raise TurnlogError(
+                    f"Agent {name}: instructions must be a text, "
+                    "or a function of (user, conversation, deps)."
+                ) from None
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, {self.model.id!r})"
+
+    def pick_model(self, id: str | None) -> Model:
+        if id is not None and id not in self.models:
+            known = ", ".join(self.models)
+            raise Invalid(f"The model {id!r} is unknown to agent {self.name}, which has: {known}.")
+        return self.model if id is None else self.models[id]

@@ -1,0 +1,164 @@
+"""Declaring tools, and the approvals that they need."""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar, overload
+
+from turnlog.app.context import CallContext
+from turnlog.app.signature import Signature, check_parameters
+from turnlog.core.events import Policy
+from turnlog.core.history import ToolSpec
+from turnlog.errors import TurnlogError
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+Rule = Callable[[dict[str, Any], CallContext], T | Awaitable[T]]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_OPTIONS = "__turnlog_tool__"
+_LONGEST = timedelta(days=3650).total_seconds()
+
+
+def _seconds(what: str, duration: float | timedelta) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(seconds, int | float) or math.isnan(seconds) or not 0 < seconds <= _LONGEST:
+        raise TurnlogError(
+            f"{what} must be a positive time of at most ten years, not {duration!r}."
+        )
+    return seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """Who must agree before a tool runs.
+
+    `owner` is a role, or `user:ID`; without one, the user who asked decides. `when`, `owner` and
+    `summary` may be functions of `(args, call)`, which are evaluated once and recorded.
+    """
+
+    owner: str | Rule[str | None] | None = None
+    expires: float | timedelta = timedelta(hours=24)
+    when: bool | Rule[bool] = True
+    summary: str | Rule[str | None] | None = None
+    # Whether the user who asked may decide, if they have the owner's role.
+    allow_self: bool = False
+
+    def __post_init__(self) -> None:
+        _seconds("Approval(expires=...)", self.expires)
+
+    @property
+    def expires_ms(self) -> int:
+        return round(_seconds("expires", self.expires) * 1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    name: str | None = None
+    description: str | None = None
+    policy: Policy = Policy()  # noqa: RUF009 (it is frozen)
+    approval: Approval | None = None
+    private: bool = False
+    concurrency: int | None = None
+    retry_on: tuple[type[Exception], ...] = ()
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    description: str | None = ...,
+    read_only: bool = ...,
+    idempotent: bool = ...,
+    approval: Approval | None = ...,
+    timeout: float | timedelta = ...,
+    private: bool = ...,
+    concurrency: int | None = ...,
+    retry_on: tuple[type[Exception], ...] = ...,
+) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    approval: Approval | None = None,
+    timeout: float | timedelta = 300,
+    private: bool = False,
+    concurrency: int | None = None,
+    retry_on: tuple[type[Exception], ...] = (ConnectionError, TimeoutError),
+) -> F | Callable[[F], F]:
+    """Declare a function as a tool. It stays an ordinary callable.
+
+    Args:
+        read_only: It changes nothing, which implies `idempotent`.
+        idempotent: It is safe to run again, with the same `call.idempotency_key`.
+        approval: It waits for a person's decision.
+        private: The conversation's user sees only its name, state and time.
+        concurrency: How many of its calls one process runs at once.
+        retry_on: The exceptions after which an idempotent tool is tried again.
+    """
+    if concurrency is not None and concurrency < 1:
+        raise TurnlogError(f"@tool(concurrency=...) must be at least 1, not {concurrency}.")
+    if not isinstance(approval, Approval | None):
+        raise TurnlogError(f"@tool(approval=...) takes an Approval(), not {approval!r}.")
+    seconds = _seconds("@tool(timeout=...)", timeout)
+    options = Options(
+        name=name,
+        description=description,
+        policy=Policy(seconds, idempotent or read_only, read_only, gated=approval is not None),
+        approval=approval,
+        private=private,
+        concurrency=concurrency,
+        retry_on=retry_on,
+    )
+
+    def declare(function: F) -> F:
+        check_parameters(function)
+
+        # A wrapper, so that declaring one function twice, with and without an approval, is safe.
+        @functools.wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await function(*args, **kwargs)
+
+        declared: Any = awaited if inspect.iscoroutinefunction(function) else plain
+        setattr(declared, _OPTIONS, options)
+        return declared  # type: ignore[no-any-return]
+
+    return declare if function is None else declare(function)
+
+
+class Tool:
+    """A function as an agent offers it. One without `@tool` is taken as a bare `@tool`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TurnlogError(f"A tool must be a function, not {function!r}.")
+        self.function = function
+        self.options: Options = getattr(function, _OPTIONS, Options())
+        self.name = self.options.name or str(getattr(function, "__name__", function))
+        if not _NAME.fullmatch(self.name):
+            raise TurnlogError(
+                f"The tool name {self.name!r} is not allowed: use 1 to 64 letters, digits, "
+                "'_' or '-', with @tool(name=...)."
+            )
+        inner = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TurnlogError(
+                f"Tool {self.name} yields. Return a result, and use call.progress()."
+            )
+        self.signature = Signature(self.name, function)
+        description = self.options.description or self.signature.description
+        self.spec = ToolSpec(self.name, description, self.signature.schema)

@@ -1,0 +1,133 @@
+"""An app's verdict on a call: whether it can run, with which arguments, and who must agree."""
+
+import traceback
+from hashlib import sha256
+from typing import Any
+from uuid import UUID
+
+from turnlog.app.app import App
+from turnlog.app.context import CallContext
+from turnlog.app.host import Host
+from turnlog.app.tools import Tool
+from turnlog.core import jsontext, show
+from turnlog.core.address import Address
+from turnlog.core.calls import Proposal, Terms
+from turnlog.core.events import CallFailed, CallProposed
+from turnlog.core.items import Call, Run
+from turnlog.errors import Invalid, ToolError
+
+MAX_ARGUMENT_BYTES = 16 << 20
+_MAX_DETAIL = 16_000
+_MAX_OWNER = 300
+
+Runnable = tuple[Tool, dict[str, Any]]
+
+
+def detail_of(error: BaseException) -> str:
+    """An exception as operators see it."""
+    return jsontext.clean_text("".join(traceback.format_exception(error))[-_MAX_DETAIL:])
+
+
+def failure(call: str, error: BaseException, unexpected: str) -> CallFailed:
+    """Only a ToolError's message reaches the model and the user."""
+    if isinstance(error, ToolError):
+        return CallFailed(call, "tool_error", jsontext.clean_text(str(error)) or "The tool failed.")
+    return CallFailed(call, "tool_error", unexpected, detail_of(error))
+
+
+def context_for(host: Host, address: Address, run: Run, call: Call) -> CallContext:
+    # With the time, the key is new even if the conversation's id is used again on a new log.
+    identity = f"{address.tenant}/{address.conversation}/{run.received_at}/{call.id}"
+    return CallContext(
+        id=call.id,
+        conversation=address.conversation,
+        user=run.user,
+        idempotency_key=str(UUID(bytes=sha256(identity.encode()).digest()[:16], version=4)),
+        attempt=call.attempt or 1,
+        deps=host.deps(host.app.agents[run.agent]),
+        approval=show.card(call, "owner", private=False).approval if call.approval else None,
+    )
+
+
+def parse_arguments(text: str, *, whole: bool) -> dict[str, Any]:
+    """Strictly. Cut-off JSON is never completed, and only a whole turn can mean "none"."""
+    if len(text) > MAX_ARGUMENT_BYTES:
+        raise Invalid(
+            f"The arguments are longer than the limit of {MAX_ARGUMENT_BYTES} characters."
+        )
+    if whole and text.strip() in ("", "null"):
+        return {}
+    try:
+        args = jsontext.loads(text)
+    except ValueError as error:
+        raise Invalid(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(args, dict):
+        raise Invalid("The arguments must be a JSON object.")
+    return args
+
+
+def check(
+    app: App, agent: str, call: str, name: str, args: dict[str, Any]
+) -> Runnable | CallFailed:
+    """Today's tool for a call and the repaired arguments, or why there is none."""
+    tool = app.tool(agent, name)
+    if tool is None:
+        known = ", ".join(app.agents[agent].tools if agent in app.agents else ()) or "none"
+        error = f"There is no tool named {name[:100]!r}. The tools are: {known}."
+        return CallFailed(call, "unknown_tool", error)
+    try:
+        return tool, tool.signature.repair(args)
+    except Invalid as error:
+        return CallFailed(call, "invalid_arguments", jsontext.clean_text(str(error)))
+    except Exception as error:
+        return failure(call, error, "The arguments could not be checked.")
+
+
+async def approval_terms(
+    host: Host, address: Address, run: Run, call: Call, tool: Tool, args: dict[str, Any]
+) -> Terms | CallFailed | None:
+    approval = tool.options.approval
+    if approval is None:
+        return None
+    try:
+        given = tool.signature.values(args), context_for(host, address, run, call)
+        if not await host.evaluate(approval.when, *given):
+            return None
+        owner = await host.evaluate(approval.owner, *given)
+        if owner is None:
+            owner = f"user:{run.user.subject}"
+        if not (isinstance(owner, str) and 0 < len(owner) <= _MAX_OWNER and owner.isprintable()):
+            raise TypeError(f"An approval's owner must be a role or 'user:ID', not {owner!r}.")
+        summary = await host.evaluate(approval.summary, *given)
+    except Exception as error:
+        return failure(call.id, error, "The rule for this tool's approval failed.")
+    summary = None if summary is None else jsontext.clean_text(str(summary))
+    return Terms(owner, approval.expires_ms, summary, approval.allow_self)
+
+
+async def vet(host: Host, address: Address, run: Run, call: Call, *, whole: bool) -> Proposal:
+    """`whole` says that the call's turn ended cleanly. Otherwise the app is not asked."""
+    args: dict[str, Any] | None = None
+    try:
+        args = parse_arguments(call.read(), whole=whole)
+        checked = check(host.app, run.agent, call.id, call.name, args) if whole else None
+    except Invalid as error:
+        checked = CallFailed(call.id, "invalid_arguments", str(error))
+    if not isinstance(checked, tuple):
+        return Proposal(CallProposed(call.id, call.name, call.provider_id, args), checked)
+    tool, args = checked
+    proposed = CallProposed(call.id, call.name, call.provider_id, args, tool.options.policy)
+    return Proposal(proposed, await approval_terms(host, address, run, call, tool, args))
+
+
+async def recheck(host: Host, address: Address, run: Run, call: Call) -> Runnable | CallFailed:
+    """Whether today's tool can run a call that an earlier deploy may have queued."""
+    checked = check(host.app, run.agent, call.id, call.name, call.args or {})
+    if isinstance(checked, CallFailed) or (call.policy and call.policy.gated):
+        return checked
+    terms = await approval_terms(host, address, run, call, *checked)
+    if isinstance(terms, Terms):
+        return CallFailed(
+            call.id, "needs_approval", "The tool now needs an approval. Call it again."
+        )
+    return terms or checked

@@ -1,0 +1,81 @@
+"""Who may do what with a conversation. Callers have already been confined to its tenant."""
+
+from typing import Literal
+
+from turnlog.core.conversation import Conversation
+from turnlog.core.events import User
+from turnlog.core.items import Call
+from turnlog.errors import Forbidden, NotFound
+
+OPERATOR = "operator"
+ALL_TENANTS = "*"
+
+# How much of an item is shown. An owner sees the one call that they are asked to decide.
+Audience = Literal["operator", "owner", "user"]
+
+
+def is_operator(user: User) -> bool:
+    return OPERATOR in user.roles
+
+
+def is_user(c: Conversation, user: User) -> bool:
+    """Whether this is the person who began the conversation."""
+    return bool(c.runs) and _same(c.runs[0].user, user)
+
+
+def _same(one: User, other: User) -> bool:
+    return (one.subject, one.tenant) == (other.subject, other.tenant)
+
+
+def owner_names(user: User) -> list[str]:
+    """The values of `Approval.owner` that mean this user."""
+    roles = [role for role in user.roles if not role.startswith("user:")]
+    return roles if user.tenant == ALL_TENANTS else [*roles, f"user:{user.subject}"]
+
+
+def may_decide(user: User, owner: str, allow_self: bool, asker: str) -> bool:
+    """Nobody passes their own request by way of a role, unless the tool allows it."""
+    own_request = user.subject == asker and not owner.startswith("user:")
+    return owner in owner_names(user) and (allow_self or not own_request)
+
+
+def owns(c: Conversation, call: Call, user: User) -> bool:
+    approval, asker = call.approval, c.run_of(call).user.subject
+    return approval is not None and may_decide(user, approval.owner, approval.allow_self, asker)
+
+
+def hidden() -> NotFound:
+    """One answer for what does not exist and what the caller may not know of."""
+    return NotFound("There is no such conversation, or it is not yours.")
+
+
+def audience(c: Conversation, user: User) -> Audience:
+    """How `user` sees the conversation. Raises NotFound if they may not."""
+    if c.runs and is_operator(user):
+        return "operator"
+    if is_user(c, user):
+        return "user"
+    raise hidden()
+
+
+def require_user(c: Conversation, user: User) -> None:
+    audience(c, user)
+    if not is_user(c, user):
+        raise Forbidden("Only the conversation's own user can post to it.")
+
+
+def require_operator(c: Conversation, user: User) -> None:
+    if audience(c, user) != "operator":
+        raise Forbidden("This needs the role 'operator'.")
+
+
+def visible_call(c: Conversation, id: str, user: User) -> tuple[Call, Audience]:
+    """A call and how `user` sees it, for the conversation's readers and the call's owner."""
+    try:
+        call = c.call(id)
+    except NotFound:
+        audience(c, user)
+        raise
+    if owns(c, call, user) and not is_operator(user):
+        return call, "owner"
+    return call, audience(c, user)

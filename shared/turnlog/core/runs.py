@@ -1,0 +1,168 @@
+"""Commands on runs and turns."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from turnlog.core import access, calls
+from turnlog.core import events as e
+from turnlog.core.assembly import Ending
+from turnlog.core.conversation import Conversation
+from turnlog.core.decide import MAX_ATTEMPTS
+from turnlog.core.items import Run, Turn
+from turnlog.errors import Conflict, Invalid, NotFound, TooMany
+
+WhenBusy = Literal["queue", "interrupt", "reject"]
+
+MAX_QUEUED = 100
+# A dispatcher settles a stopped call within its grace. After this long, assume that it is gone.
+STOP_DEADLINE_MS = 5_000
+MAX_RETRY_AFTER_S = 600
+
+
+def receive(
+    c: Conversation, now: int, *, message: e.MessageReceived, when_busy: WhenBusy = "queue"
+) -> list[e.Fact]:
+    """Take a user's message. Its `run` is assigned here."""
+    if c.runs:
+        access.require_user(c, message.user)
+    if message.id is not None and (known := c.messages.get(message.id)):
+        if (_text_of(c, known), known.agent, known.model) != (
+            message.text,
+            message.agent,
+            message.model,
+        ):
+            raise Conflict(f"The message id {message.id!r} was already used for another message.")
+        return []
+    received = replace(message, run=len(c.runs))
+    if c.active is None:
+        return [received]
+    if when_busy == "reject":
+        raise Conflict(f"Run {c.active.run} is still going, and when_busy is 'reject'.")
+    if len(c.queue) >= MAX_QUEUED:
+        raise TooMany(f"This conversation already has {MAX_QUEUED} messages waiting.")
+    if when_busy == "interrupt":
+        return [received, *_stop(c, c.active, now, message.user.subject, "interrupted")]
+    return [received]
+
+
+def _text_of(c: Conversation, run: Run) -> str | None:
+    return run.text if run.first_turn is None else c.blocks[run.first_turn][0].text
+
+
+def _find(c: Conversation, run: int) -> Run:
+    if not 0 <= run < len(c.runs):
+        raise NotFound(f"There is no run {run}.")
+    return c.runs[run]
+
+
+def cancel(c: Conversation, now: int, *, user: e.User, run: int | None = None) -> list[e.Fact]:
+    access.audience(c, user)
+    target = c.active if run is None else _find(c, run)
+    if target is None or target.ended_at is not None:
+        return []
+    if target is not c.active:
+        return [e.RunEnded(target.run, "cancelled", "user")]
+    return _stop(c, target, now, user.subject, "user")
+
+
+def _stop(
+    c: Conversation, run: Run, now: int, by: str, reason: Literal["user", "interrupted"]
+) -> list[e.Fact]:
+    """Running calls are left to their dispatcher, which alone can learn what became of them."""
+    if run.stop:
+        return []
+    facts: list[e.Fact] = [e.StopRequested(run.run, by, reason, now + STOP_DEADLINE_MS)]
+    if c.open_turn:
+        facts.append(e.TurnEnded(c.open_turn.turn, "cancelled"))
+    return facts + [calls.cut_off(call, "user") for call in c.open_calls if call.state != "running"]
+
+
+def retry(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
+    access.audience(c, user)
+    started = [run for run in c.runs if run.started_at is not None]
+    last = c.active or started[-1]
+    if last.status != "failed":
+        raise Conflict(f"Only a failed run can be retried, and run {last.run} is {last.status}.")
+    return [e.RetryReceived(len(c.runs), last.run, user.subject)]
+
+
+def give_feedback(
+    c: Conversation,
+    now: int,
+    *,
+    user: e.User,
+    kind: Literal["expanded", "wrong"],
+    call: str | None,
+    run: int | None,
+) -> list[e.Fact]:
+    access.require_user(c, user)
+    card = None if call is None else c.call(call)
+    if kind == "expanded" and card is None:
+        raise Invalid("Feedback of the kind 'expanded' needs a call.")
+    if card and c.turns[card.turn] is c.open_turn:
+        # A stored state holds no blocks of an open turn, so no fact may be about one.
+        raise Conflict(f"Call {card.id} is still being written.")
+    target = c.run_of(card) if card else c.runs[-1] if run is None else _find(c, run)
+    if card.expanded if card and kind == "expanded" else target.marked_wrong:
+        return []
+    return [e.FeedbackGiven(kind, user.subject, target.run, call)]
+
+
+def start_turn(
+    c: Conversation,
+    now: int,
+    *,
+    request: e.TurnRequested,
+    claim: Callable[[], e.TurnStarted | e.RunEnded],
+) -> list[e.Fact]:
+    """Claim a requested turn, or fail its run if no request can be made."""
+    return [claim()] if c.head.requested == request else []
+
+
+def end_turn(
+    c: Conversation,
+    now: int,
+    *,
+    turn: int,
+    ending: Ending,
+    frames: int | None = None,
+    proposals: Sequence[calls.Proposal] = (),
+    bad_thinking: bool = False,
+) -> list[e.Fact]:
+    current = c.open_turn
+    if current is None or current.turn != turn:
+        return []
+    ended = e.TurnEnded(
+        turn, ending.status, frames, ending.stop_reason, None, ending.error, ending.detail
+    )
+    if bad_thinking and not c.turns[-2].bad_thinking:
+        again = replace(ending, retryable=True, retry_after=0)
+        return _fail_turn(current, replace(ended, bad_thinking=True), again, now)
+    if ending.status == "failed":
+        return _fail_turn(current, ended, ending, now)
+    facts: list[e.Fact] = [replace(ended, usage=ending.usage)]
+    for proposal in proposals:
+        facts += calls.propose(proposal, ending, now)
+    refused = ending.status == "complete" and not (ending.runnable or ending.retryable)
+    goes_on = ending.paused or (proposals and not refused)
+    return facts if goes_on else [*facts, e.RunEnded(current.run, "finished")]
+
+
+def _fail_turn(turn: Turn, ended: e.TurnEnded, ending: Ending, now: int) -> list[e.Fact]:
+    wait = 0.5 * 4 ** (turn.attempt - 1) if ending.retry_after is None else ending.retry_after
+    if ending.retryable and turn.attempt < MAX_ATTEMPTS and wait <= MAX_RETRY_AFTER_S:
+        not_before = now + int(wait * 1000) + 1
+        again = e.TurnRequested(turn.run, turn.turn + 1, turn.attempt + 1, not_before)
+        return [replace(ended, status="superseded"), again]
+    return [ended, e.RunEnded(turn.run, "failed", "provider_error", ending.error, ending.detail)]
+
+
+def sweep(c: Conversation, now: int) -> list[e.Fact]:
+    """Settle what is overdue: approvals, and the calls of a stop that nobody answered."""
+    if c.active and c.active.stop and c.active.stop.deadline <= now:
+        return [calls.cut_off(call, "user") for call in c.open_calls]
+    return [
+        e.CallCancelled(call.id, "expired") for call in c.open_calls if calls.overdue(call, now)
+    ]

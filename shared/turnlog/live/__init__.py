@@ -1,0 +1,1 @@
+"""Conversations as they are now: loaded from Postgres and the log, and kept current."""

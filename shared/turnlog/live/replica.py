@@ -1,0 +1,251 @@
+"""One conversation, kept current in this process, and the loop that serves every command.
+
+A replica folds republished records as long as each follows from the one before. On any doubt it
+reads the log. Its state may be stale all the same, which is safe because an append checks it.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from nats.aio.subscription import Subscription
+
+from turnlog import clock
+from turnlog.core.conversation import Conversation, Unfoldable
+from turnlog.core.decide import Command, decide
+from turnlog.core.events import Facts, Frames, Record, TurnEnded
+from turnlog.core.fold import Fold
+from turnlog.errors import Refusal, TurnlogError, Unavailable
+from turnlog.log.log import ConversationLog, Log
+from turnlog.providers import open_reader
+from turnlog.store import projection
+from turnlog.store.database import Database
+
+# How long a caller waits for NATS to come back.
+PATIENCE = 5.0
+
+
+class Sources(NamedTuple):
+    log: Log
+    database: Database
+    # Raises Unavailable while a partition must take no appends.
+    admit: Callable[[int], None]
+
+
+class Replica:
+    def __init__(self, sources: Sources, log: ConversationLog) -> None:
+        self._sources, self.log = sources, log
+        self.fold = Fold(open_reader)
+        self.holders = 0
+        self.size = 0
+        # Set when the log may have been put back to an earlier copy, until the next sync.
+        self.doubtful = False
+        self.heard_at = time.monotonic()
+        # Called after each change. They must not raise.
+        self.listeners: dict[Callable[[], object], None] = {}
+        # What viewers have made of the present state, for others at the same cursor.
+        self.rendered: dict[Hashable, bytes] = {}
+        self.subscription: Subscription | None = None
+        self._deciding, self._syncing = asyncio.Lock(), asyncio.Lock()
+        self._backlog: list[tuple[Record, int]] = []
+        self._repair: asyncio.Task[None] | None = None
+
+    @property
+    def conversation(self) -> Conversation:
+        """Read it anew after each await: a reload replaces it."""
+        return self.fold.conversation
+
+    async def receive(self, seq: int, previous: int, message: bytes) -> None:
+        self.size += len(message)
+        try:
+            self._offer(await self._sources.log.record(seq, message), previous)
+        except TurnlogError:
+            self.sync_soon()
+
+    def _offer(self, record: Record, previous: int) -> None:
+        if self._syncing.locked():
+            self._backlog.append((record, previous))
+        elif self._follows(record, previous):
+            try:
+                self.fold.apply(record)
+            except Unfoldable:
+                self._forget()
+                raise
+            self._changed()
+        elif not self._knows(record):
+            self.sync_soon()
+
+    def _follows(self, record: Record, previous: int) -> bool:
+        c, frames = self.fold.conversation, self.fold.frames
+        if record.seq <= c.head.seq:
+            return False
+        if isinstance(record, Frames):
+            return record.turn == len(c.turns) - 1 and record.first == frames
+        if previous != c.head.facts_seq:
+            return False
+        # Facts and frames are chained apart. Only a count of frames shows that none is missing.
+        ended = record.facts[0]
+        return c.open_turn is None or (isinstance(ended, TurnEnded) and ended.frames == frames)
+
+    def _knows(self, record: Record) -> bool:
+        c = self.conversation
+        if isinstance(record, Facts):
+            return record.seq <= c.head.facts_seq
+        last = len(c.turns) - 1
+        return record.turn < last or (record.turn == last and record.first < self.fold.frames)
+
+    def _changed(self) -> None:
+        self.heard_at = time.monotonic()
+        self.rendered.clear()
+        for listener in tuple(self.listeners):
+            listener()
+
+    def sync_soon(self) -> None:
+        if self._repair is None or self._repair.done():
+            self._repair = asyncio.create_task(self._sync_quietly())
+
+    async def _sync_quietly(self) -> None:
+        # If it fails, the check for silence comes back to it.
+        with contextlib.suppress(TurnlogError):
+            await self.sync()
+
+    async def sync(self) -> None:
+        """Catch up with the log as it is now."""
+        try:
+            async with self._syncing:
+                before = self.conversation, self.conversation.head.seq
+                await self._catch_up()
+                self.doubtful = False
+                self.heard_at = time.monotonic()
+                if before != (self.conversation, self.conversation.head.seq):
+                    self._changed()
+        finally:
+            backlog, self._backlog = self._backlog, []
+            if self._repair is asyncio.current_task():
+                self._repair = None
+            for record, previous in backlog:
+                self._offer(record, previous)
+
+    async def reach(self, seq: int) -> None:
+        """Catch up if the facts at `seq` are not yet known."""
+        if self.doubtful or self.conversation.head.facts_seq < seq:
+            await self.sync()
+
+    async def reach_for_work(self, seq: int) -> None:
+        """As `reach`, but a worker must not conclude anything from a log that is in doubt."""
+        self._sources.admit(self.log.partition)
+        await self.reach(seq)
+
+    async def _catch_up(self) -> None:
+        last = await self.log.last_facts()
+        head = self.conversation.head
+        if (head.seq or not last[0]) and await self._extend(self.fold, head.seq, last):
+            return
+        fold = Fold(open_reader, await self._stored())
+        # The rows may have moved past what we were told a moment ago.
+        if fold.conversation.head.facts_seq > last[0]:
+            last = await self.log.last_facts()
+        if not await self._extend(fold, fold.resumes_after, last):
+            fold = Fold(open_reader).resume(await self.log.read())
+        self.fold = fold
+        self.size = fold.conversation.size()
+
+    async def _stored(self) -> Conversation:
+        try:
+            stored = await projection.load(self._sources.database, self.log.address, timeout=2)
+        except (Unavailable, ValueError):
+            return Conversation()
+        return stored.conversation
+
+    async def _extend(self, fold: Fold, after: int, last: tuple[int, str]) -> bool:
+        """Apply the log's tail. False if the log does not go on from this state."""
+        head = fold.conversation.head
+        ours = head.facts_seq, head.facts_id
+        if last == ours and fold.conversation.open_turn is None:
+            return True
+        if last != ours:
+            after = max(min(after, head.facts_seq - 1), 0)
+        records = await self.log.read(after)
+        known = [r for r in records if isinstance(r, Facts) and r.seq <= head.seq]
+        if last != ours and head.seq and [(r.seq, r.id) for r in known[-1:]] != [ours]:
+            return False
+        try:
+            fold.resume(records)
+        except Unfoldable:
+            self._forget()
+            raise
+        return True
+
+    def _forget(self) -> None:
+        """The fold stopped half way through a record, so nothing may be decided from it."""
+        self.fold = Fold(open_reader)
+        self._changed()
+
+    async def execute(
+        self, writer: str, command: Command, patience: float = PATIENCE
+    ) -> Facts | None:
+        """Decide and append; on a conflict, catch up and decide again.
+
+        Returns the stored record, or None if there was nothing to do. Raises the command's
+        refusal, or Unavailable if NATS stays out of reach for `patience` seconds.
+        """
+        deadline = time.monotonic() + patience
+        id = secrets.token_hex(8)
+        # The append whose fate is unknown: the sequence that it expected.
+        unsure: int | None = None
+        fresh, stale = False, False
+        async with self._deciding:
+            while True:
+                try:
+                    if stale:
+                        await self.sync()
+                        if unsure is not None and (stored := await self._find(id, unsure)):
+                            return stored
+                        fresh, stale = True, False
+                    record = self._decide(writer, id, command, fresh)
+                    if record is None:
+                        if fresh:
+                            return None
+                        stale = True
+                        continue
+                    self._sources.admit(self.log.partition)
+                    earlier, unsure = unsure, self.conversation.head.facts_seq
+                    seq = await self.log.append(record, expected := unsure)
+                    if seq is not None:
+                        return await self._appended(replace(record, seq=seq), expected)
+                    unsure, stale = earlier, True
+                except Unavailable:
+                    if time.monotonic() > deadline:
+                        raise
+                    stale = True
+                    await asyncio.sleep(0.1)
+
+    def _decide(self, writer: str, id: str, command: Command, fresh: bool) -> Facts | None:
+        c = self.conversation
+        # Clocks differ between machines, and a conversation's times should not run backwards.
+        now = max(clock.now(), c.head.at)
+        try:
+            facts = decide(c, command, now)
+        except Refusal:
+            # A refusal has no append to check it, so it counts only on a fresh state.
+            if fresh:
+                raise
+            return None
+        return Facts(0, now, writer, id, tuple(facts)) if facts else None
+
+    async def _appended(self, record: Facts, expected: int) -> Facts:
+        self._offer(record, expected)
+        await self.reach(record.seq)
+        return record
+
+    async def _find(self, id: str, expected: int) -> Facts | None:
+        """Our record, if an unanswered append was stored. It has one possible place."""
+        if self.conversation.head.facts_seq <= expected:
+            return None
+        seq, found = await self.log.facts_after(expected)
+        records = await self.log.read(seq - 1, seq) if found == id else []
+        return next((record for record in records if isinstance(record, Facts)), None)

@@ -1,0 +1,99 @@
+"""Reading a stream in order, from any point, through a consumer that lives as long as the read."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from turnlog.errors import Unavailable
+from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
+
+_SECOND = 1_000_000_000
+_BATCH, _BATCH_BYTES = 4096, 16 << 20
+
+
+class Message(NamedTuple):
+    seq: int
+    subject: str
+    data: bytes
+
+
+def position(msg: Msg) -> tuple[int, int, int]:
+    """A delivery's stream sequence, its consumer sequence, and how many come after it."""
+    tokens = msg.reply.split(".")
+    seq, delivery, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+    return int(seq), int(delivery), int(pending)
+
+
+class Cursor:
+    """Any doubt about order raises Unavailable, and the caller opens a new cursor."""
+
+    def __init__(self, broker: Broker, stream: str, consumer: str, pending: int) -> None:
+        self._broker, self._path = broker, f"{stream}.{consumer}"
+        self._inbox = broker.nc.new_inbox()
+        self._messages: list[Message] = []
+        self._delivered = self._credit = 0
+        self._broken = False
+        self._arrived = asyncio.Event()
+        # How many messages the stream had after the last one that arrived.
+        self.pending = pending
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, broker: Broker, stream: str, subject: str, after: int
+    ) -> AsyncIterator["Cursor"]:
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "filter_subject": subject,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 60 * _SECOND,
+        }
+        created = await broker.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+        cursor = cls(broker, stream, checked(created)["name"], created["num_pending"])
+        with reaching_nats():
+            subscription = await broker.nc.subscribe(cursor._inbox, cb=cursor._receive)
+        try:
+            yield cursor
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+                await broker.nc.publish(f"$JS.API.CONSUMER.DELETE.{cursor._path}")
+
+    async def _receive(self, msg: Msg) -> None:
+        if msg.reply:
+            seq, delivery, self.pending = position(msg)
+            self._delivered += 1
+            self._credit -= 1
+            self._broken |= delivery != self._delivered
+            self._messages.append(Message(seq, msg.subject, msg.data))
+        else:
+            # The pull is over: it expired (408) or reached its size (409), or the consumer is gone.
+            status = msg.headers or {}
+            self._credit = 0
+            self._broken |= status.get("Status") != "408" and "MaxBytes" not in str(status)
+        self._arrived.set()
+
+    async def take(self) -> list[Message]:
+        """What has arrived, after waiting up to a second for anything."""
+        if self._credit <= 0:
+            self._credit = _BATCH
+            pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, _SECOND)
+            with reaching_nats():
+                subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._path}"
+                await self._broker.nc.publish(subject, pull, self._inbox)
+        if not self._messages:
+            self._arrived.clear()
+            with reaching_nats():
+                async with asyncio.timeout(1 + TIMEOUT):
+                    await self._arrived.wait()
+        if self._broken:
+            raise Unavailable("A read of the log was interrupted.")
+        messages, self._messages = self._messages, []
+        return messages

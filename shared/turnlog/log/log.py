@@ -1,0 +1,179 @@
+"""Appending records to the log, and reading them back."""
+
+import asyncio
+import contextlib
+import secrets
+from base64 import b64decode
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.js.errors import NotFoundError, ServiceUnavailableError
+
+from turnlog.core.address import Address
+from turnlog.core.conversation import Unfoldable
+from turnlog.core.events import Facts, Frames, Record
+from turnlog.errors import TurnlogError
+from turnlog.log import codec, streams
+from turnlog.log.broker import Broker, checked, reaching_nats
+from turnlog.log.cursor import Cursor, Message
+
+# One server's code for a failed compare-and-swap, and a cluster's.
+_WRONG_SEQUENCE = (10071, 10164)
+_NO_MESSAGE = 10037
+# Headers count towards the broker's limit, and it drops a client that goes past it.
+_HEADER_ROOM = 8192
+
+
+class Log:
+    def __init__(self, broker: Broker, partitions: int) -> None:
+        self.broker, self.partitions = broker, partitions
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, url: str, partitions: int = streams.DEFAULT_PARTITIONS
+    ) -> AsyncIterator["Log"]:
+        async with Broker.open(url) as broker:
+            with reaching_nats():
+                try:
+                    partitions = await streams.ensure(broker.js, partitions)
+                except ServiceUnavailableError as error:
+                    raise TurnlogError("NATS has no JetStream. Start it with -js.") from error
+            yield cls(broker, partitions)
+
+    def of(self, address: Address) -> "ConversationLog":
+        return ConversationLog(self, address)
+
+    async def get(self, partition: int, **which: Any) -> Message | None:
+        """One message, from the stream's leader, so that it is never stale."""
+        answer = await self.broker.api(f"STREAM.MSG.GET.{streams.name(partition)}", **which)
+        if answer.get("error", {}).get("err_code") == _NO_MESSAGE:
+            return None
+        message = checked(answer)["message"]
+        return Message(message["seq"], message["subject"], b64decode(message.get("data", "")))
+
+    async def last_seq(self, partition: int) -> int:
+        info = await self.broker.api(f"STREAM.INFO.{streams.name(partition)}")
+        return int(checked(info)["state"]["last_seq"])
+
+    def follow(self, partition: int, after: int) -> contextlib.AbstractAsyncContextManager[Cursor]:
+        subject = streams.subject(partition, ">")
+        return Cursor.open(self.broker, streams.name(partition), subject, after)
+
+    async def record(self, seq: int, message: bytes) -> Record:
+        """Decode a message, with its body from the object store if it lies there."""
+        name = codec.object_name(message)
+        if name is None:
+            return codec.decode(seq, message)
+        with reaching_nats():
+            objects = await self.broker.js.object_store(streams.OBJECTS)
+            try:
+                # The client waits for ever for chunks that a restart has dropped.
+                stored = await asyncio.wait_for(objects.get(name), 30)
+            except NotFoundError:
+                raise Unfoldable(f"The body of record {seq} is not in the object store.") from None
+        return codec.decode(seq, message, stored.data)
+
+
+class ConversationLog:
+    """One conversation's two subjects."""
+
+    __slots__ = ("_facts", "_frames", "_log", "_tokens", "address", "partition")
+
+    def __init__(self, log: Log, address: Address) -> None:
+        self._log, self.address = log, address
+        self.partition = streams.partition_of(address, log.partitions)
+        self._tokens = f"{address.tenant}.{address.conversation}"
+        self._facts = streams.subject(self.partition, f"{self._tokens}.facts")
+        self._frames = streams.subject(self.partition, f"{self._tokens}.frames")
+
+    async def _pack(self, record: Record) -> bytes:
+        broker = self._log.broker
+        fields, body = codec.encode(record)
+        if len(body) < broker.nc.max_payload - _HEADER_ROOM:
+            return codec.pack(fields, body)
+        name = f"{self._tokens}.{secrets.token_hex(12)}"
+        with reaching_nats():
+            await (await broker.js.object_store(streams.OBJECTS)).put(name, body)
+        return codec.pack(fields, stored_as=name.encode())
+
+    async def append(self, record: Facts, expected: int) -> int | None:
+        """Store facts if the last ones are still at `expected`, and return their sequence.
+
+        None means that they are not. After Unavailable the record may have been stored.
+        """
+        header = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+        answer = await self._log.broker.request(self._facts, await self._pack(record), header)
+        if answer.get("error", {}).get("err_code") in _WRONG_SEQUENCE:
+            return None
+        return int(checked(answer)["seq"])
+
+    async def send_frames(self, record: Frames) -> None:
+        """Ask for no acknowledgement: the republished record is one."""
+        message = await self._pack(record)
+        with reaching_nats():
+            await self._log.broker.nc.publish(self._frames, message)
+
+    async def append_frames(self, record: Frames) -> None:
+        checked(await self._log.broker.request(self._frames, await self._pack(record)))
+
+    async def last_facts(self) -> tuple[int, str]:
+        """The sequence and id of the last record of facts; (0, "") if there is none."""
+        return _identity(await self._log.get(self.partition, last_by_subj=self._facts))
+
+    async def facts_after(self, seq: int) -> tuple[int, str]:
+        return _identity(await self._log.get(self.partition, seq=seq + 1, next_by_subj=self._facts))
+
+    async def last_frames(self) -> int:
+        message = await self._log.get(self.partition, last_by_subj=self._frames)
+        return message.seq if message else 0
+
+    async def batches(self, after: int, reach: int) -> AsyncGenerator[list[Record], None]:
+        """The records after `after`, in order, at least as far as the one at `reach`."""
+        if after >= reach:
+            return
+        stream = streams.name(self.partition)
+        subject = streams.subject(self.partition, f"{self._tokens}.*")
+        async with Cursor.open(self._log.broker, stream, subject, after) as cursor:
+            while after < reach:
+                messages = await cursor.take()
+                if messages:
+                    after = messages[-1].seq
+                    yield [await self._log.record(seq, data) for seq, _, data in messages]
+                elif not cursor.pending and await self.last_seq() < reach:
+                    return
+
+    async def last_seq(self) -> int:
+        (facts, _), frames = await asyncio.gather(self.last_facts(), self.last_frames())
+        return max(facts, frames)
+
+    async def read(self, after: int = 0, until: int | None = None) -> list[Record]:
+        """The records after `after`, up to and including `until` or the last."""
+        reach = await self.last_seq()
+        reach = reach if until is None else min(until, reach)
+        records = [record async for batch in self.batches(after, reach) for record in batch]
+        return [record for record in records if record.seq <= reach]
+
+    async def subscribe(
+        self, receive: Callable[[int, int, bytes], Awaitable[None]]
+    ) -> Subscription:
+        """Hear of each stored record: its sequence, its subject's previous one, and its bytes.
+
+        Republishing can drop records, the last one included.
+        """
+
+        async def on_message(msg: Msg) -> None:
+            headers = msg.headers or {}
+            await receive(
+                int(headers["Nats-Sequence"]), int(headers["Nats-Last-Sequence"]), msg.data
+            )
+
+        subject = streams.subject(self.partition, f"{self._tokens}.*", live=True)
+        with reaching_nats():
+            return await self._log.broker.nc.subscribe(subject, cb=on_message)
+
+
+def _identity(message: Message | None) -> tuple[int, str]:
+    return (message.seq, codec.facts_id(message.data)) if message else (0, "")

@@ -1,0 +1,214 @@
+"""Handing a role's work to this process, from durable consumers of the facts.
+
+The broker is the lease: a delivery is kept alive while its handler runs, and acknowledged once
+the outcome is stored. A delivery proves nothing. Workers claim by appending, and a redelivery only
+suggests that the claimant is gone, so `is_gone` asks it.
+
+Every record of facts comes by here, and most hold no work. That is why this is plain nats-py
+with standing pull requests: a framework's cost per delivery would exceed the rest of a run.
+"""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+import nats.errors
+import structlog
+from nats.aio.msg import Msg
+
+from turnlog.core.address import Address
+from turnlog.core.events import Fact, Facts
+from turnlog.errors import Unavailable
+from turnlog.log import codec, streams
+from turnlog.log.broker import checked
+from turnlog.log.cursor import position
+from turnlog.log.log import Log
+
+logger = structlog.get_logger()
+
+_SECOND = 1_000_000_000
+_BATCH = 64
+_PULL_SECONDS = 1.0
+# No tenant gets all of a worker's slots.
+_TENANT_SHARE = 0.8
+
+
+class Delivery(NamedTuple):
+    address: Address
+    seq: int
+    facts: list[Fact]
+    # Names the delivery among all of the role's.
+    key: str
+
+
+class NotYet(Exception):
+    """Raised by a handler to be given the delivery again after `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+# Returns whether the work is done. If not, another worker has it, and will acknowledge.
+Handler = Callable[[Delivery], Awaitable[bool]]
+
+
+class WorkFeed:
+    def __init__(self, log: Log, role: codec.Role, worker: str, lease: float, slots: int) -> None:
+        self._log, self._nc, self._role = log, log.broker.nc, role
+        self.worker, self._lease, self._slots = worker, lease, slots
+        self._inboxes = [self._nc.new_inbox() for _ in range(log.partitions)]
+        self._credit = [0] * log.partitions
+        self._missing = set(range(log.partitions))
+        self._held: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
+        self._tenants = Counter[str]()
+        self.draining = False
+
+    @contextlib.asynccontextmanager
+    async def serving(self, handler: Handler) -> AsyncIterator[None]:
+        subscriptions = [await self._nc.subscribe(self._subject(self.worker), cb=self._answer)]
+        for partition, inbox in enumerate(self._inboxes):
+            receive = functools.partial(self._receive, handler, partition)
+            subscriptions.append(await self._nc.subscribe(inbox, cb=receive))
+        await self._renew()
+        keeper = asyncio.create_task(self._keep())
+        try:
+            yield
+        finally:
+            self.draining = True
+            tasks = [keeper, *(task for _, task in self._held.values())]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            for subscription in subscriptions:
+                with contextlib.suppress(nats.errors.Error):
+                    await subscription.unsubscribe()
+
+    async def drain(self, seconds: float) -> None:
+        """Take no more work, and give what is held `seconds` to finish."""
+        self.draining = True
+        if self._held:
+            await asyncio.wait([task for _, task in self._held.values()], timeout=seconds)
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._lease / 6, _PULL_SECONDS * 0.9))
+            with contextlib.suppress(Unavailable, nats.errors.Error):
+                await self._renew()
+
+    async def _renew(self) -> None:
+        """Keep held deliveries, and replace the pull requests, which a restart would have lost."""
+        if not self._nc.is_connected:
+            return
+        for msg, _ in list(self._held.values()):
+            await self._reply(msg, b"+WPI")
+        for partition in range(self._log.partitions):
+            if partition in self._missing:
+                await self._ensure_consumer(partition)
+                self._missing.discard(partition)
+            self._credit[partition] = 0
+            await self._pull(partition)
+
+    async def _ensure_consumer(self, partition: int) -> None:
+        stream = streams.name(partition)
+        config = {
+            "durable_name": self._role,
+            "filter_subject": streams.subject(partition, "*.*.facts"),
+            "ack_policy": "explicit",
+            "ack_wait": int(self._lease / 2 * _SECOND),
+            # Slots bound the work in hand. With a limit here, long work would hold up the rest.
+            "max_ack_pending": -1,
+            "max_waiting": 10_000,
+        }
+        operation = f"CONSUMER.DURABLE.CREATE.{stream}.{self._role}"
+        checked(await self._log.broker.api(operation, stream_name=stream, config=config))
+
+    async def _pull(self, partition: int) -> None:
+        batch = min(_BATCH, (self._slots - len(self._held)) // self._log.partitions)
+        if self.draining or batch <= 0 or self._credit[partition] > batch // 2:
+            return
+        self._credit[partition] += batch
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{streams.name(partition)}.{self._role}"
+        pull = b'{"batch":%d,"expires":%d}' % (batch, _PULL_SECONDS * _SECOND)
+        await self._nc.publish(subject, pull, self._inboxes[partition])
+
+    async def _receive(self, handler: Handler, partition: int, msg: Msg) -> None:
+        if not msg.reply:
+            if (msg.headers or {}).get("Status") != "408":
+                self._missing.add(partition)
+            return
+        self._credit[partition] -= 1
+        if codec.has_work(msg.data, self._role):
+            await self._take(handler, partition, msg)
+        else:
+            await self._reply(msg, b"")
+        await self._pull(partition)
+
+    async def _take(self, handler: Handler, partition: int, msg: Msg) -> None:
+        address, seq = streams.address_of(msg.subject), position(msg)[0]
+        key = f"{partition}.{seq}"
+        if key in self._held:
+            return
+        if self.draining or self._tenants[address.tenant] >= self._slots * _TENANT_SHARE:
+            await self._reply(msg, _nak(0.25))
+            return
+        self._tenants[address.tenant] += 1
+        work = self._work(handler, msg, Delivery(address, seq, [], key))
+        self._held[key] = msg, asyncio.create_task(work)
+
+    async def _work(self, handler: Handler, msg: Msg, delivery: Delivery) -> None:
+        address = delivery.address
+        verdict: bytes | None = _nak(0)
+        try:
+            record = await self._log.record(delivery.seq, msg.data)
+            facts = record.facts if isinstance(record, Facts) else ()
+            delivery.facts.extend(fact for fact in facts if codec.role_for(fact) == self._role)
+            verdict = b"" if await handler(delivery) else None
+        except NotYet as wait:
+            verdict = _nak(wait.seconds)
+        except Unavailable:
+            verdict = _nak(0.5)
+        except Exception:
+            logger.exception("work_failed", role=self._role, conversation=address.conversation)
+            verdict = _nak(self._lease)
+        finally:
+            del self._held[delivery.key]
+            self._tenants[address.tenant] -= 1
+            if not self._tenants[address.tenant]:
+                del self._tenants[address.tenant]
+            if verdict is not None:
+                await self._reply(msg, verdict)
+
+    async def _reply(self, msg: Msg, verdict: bytes) -> None:
+        # A lost reply only means one more delivery.
+        with contextlib.suppress(nats.errors.Error):
+            await self._nc.publish(msg.reply, verdict)
+
+    def _subject(self, worker: str) -> str:
+        return f"turnlog.workers.{self._role}.{worker}"
+
+    async def _answer(self, msg: Msg) -> None:
+        await self._reply(msg, b"held" if msg.data.decode() in self._held else b"")
+
+    async def is_gone(self, claimant: str | None, delivery: Delivery) -> bool:
+        """Whether the claimant has let go of the delivery, or stays silent for a whole lease."""
+        if claimant in (None, self.worker):
+            return True
+        silent, step = 0.0, self._lease / 5
+        while silent < self._lease:
+            began, reconnects = time.monotonic(), self._nc.stats["reconnects"]
+            with contextlib.suppress(nats.errors.Error):
+                subject = self._subject(str(claimant))
+                return not (await self._nc.request(subject, delivery.key.encode(), step)).data
+            await asyncio.sleep(began + step - time.monotonic())
+            # Silence counts only while we could have heard it.
+            listening = self._nc.is_connected and reconnects == self._nc.stats["reconnects"]
+            silent = silent + step if listening else 0
+        return True
+
+
+def _nak(seconds: float) -> bytes:
+    return b'-NAK {"delay":%d}' % (seconds * _SECOND)

@@ -1,0 +1,58 @@
+"""The settings of the services, from TURNLOG_* variables."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from turnlog.errors import TurnlogError
+
+# How long a starting service waits for a server that is itself starting.
+START_PATIENCE = 5.0
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"//[^,]*@|\?.*", lambda found: "//" if "@" in found[0] else "", url)
+
+
+def required(name: str, environ: Mapping[str, str] = os.environ) -> str:
+    if not environ.get(name):
+        raise TurnlogError(f"{name} is not set. `turnlog dev` writes it to .turnlog/env.")
+    return environ[name]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    nats_url: str = field(repr=False)
+    database_url: str = field(repr=False)
+    # Signs and checks bearer tokens. Only the gateway needs it.
+    secret: str = field(default="", repr=False)
+    # How long a silent worker keeps its work.
+    lease_seconds: float = 10
+    # How long held work may go on after SIGTERM.
+    drain_seconds: float = 25
+    # How long a provider may send nothing, unless its `Model` says otherwise.
+    idle_seconds: float = 120
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
+        def seconds(name: str) -> float:
+            variable = f"TURNLOG_{name.upper()}"
+            try:
+                value = float(environ.get(variable) or getattr(cls, name))
+            except ValueError:
+                value = math.nan
+            if not 0 < value < math.inf:
+                given = environ[variable]
+                raise TurnlogError(f"{variable} must be a positive number, and is {given!r}.")
+            return value
+
+        return cls(
+            nats_url=required("TURNLOG_NATS_URL", environ),
+            database_url=required("TURNLOG_DATABASE_URL", environ),
+            secret=environ.get("TURNLOG_SECRET", ""),
+            lease_seconds=seconds("lease_seconds"),
+            drain_seconds=seconds("drain_seconds"),
+            idle_seconds=seconds("idle_seconds"),
+        )

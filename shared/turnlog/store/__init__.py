@@ -1,0 +1,1 @@
+"""All that touches Postgres: plain SQL and migrations."""

@@ -1,0 +1,134 @@
+-- Everything here is derived from the log. The plain columns are for reading, and hold U+FFFD in
+-- place of NUL, which Postgres cannot store. `head` and `item` are the fold's exact state as JSON.
+
+create table turnlog.checkpoints (
+    partition  integer primary key,
+    seq        bigint not null default 0,
+    -- The first line of the record at `seq`. A log that lost its tail reuses sequences.
+    stamp      bytea not null default '',
+    holder     text,
+    held_until timestamptz not null default '-infinity'
+);
+
+create table turnlog.conversations (
+    tenant     text collate "C" not null,
+    id         text collate "C" not null,
+    user_id    text collate "C",
+    agent      text collate "C",
+    status     text,
+    title      text,
+    created_at timestamptz not null,
+    updated_at timestamptz not null,
+    seq        bigint not null,
+    due_at     timestamptz,
+    -- Why the projector cannot fold it any further.
+    set_aside  text,
+    head       bytea,
+    primary key (id, tenant)
+);
+create index on turnlog.conversations (updated_at, id);
+create index on turnlog.conversations (user_id, updated_at, id);
+create index on turnlog.conversations (due_at) where due_at is not null;
+
+create table turnlog.runs (
+    tenant       text collate "C" not null,
+    conversation text collate "C" not null,
+    run          integer not null,
+    agent        text not null,
+    user_id      text not null,
+    status       text not null,
+    reason       text,
+    error        text,
+    marked_wrong boolean not null,
+    received_at  timestamptz not null,
+    started_at   timestamptz,
+    ended_at     timestamptz,
+    seq          bigint not null,
+    item         bytea not null,
+    primary key (conversation, tenant, run)
+);
+
+create table turnlog.turns (
+    tenant             text collate "C" not null,
+    conversation       text collate "C" not null,
+    turn               integer not null,
+    run                integer not null,
+    role               text not null,
+    status             text not null,
+    stop_reason        text,
+    model              text,
+    started_at         timestamptz not null,
+    first_text_at      timestamptz,
+    ended_at           timestamptz,
+    input_tokens       bigint,
+    output_tokens      bigint,
+    cache_read_tokens  bigint,
+    cache_write_tokens bigint,
+    reasoning_tokens   bigint,
+    usage_partial      boolean,
+    seq                bigint not null,
+    item               bytea not null,
+    primary key (conversation, tenant, turn)
+);
+
+-- A turn's blocks are written when it ends. Only its calls appear earlier, without an `item`.
+create table turnlog.blocks (
+    tenant       text collate "C" not null,
+    conversation text collate "C" not null,
+    turn         integer not null,
+    index        integer not null,
+    kind         text not null,
+    type         text,
+    text         text,
+    seq          bigint not null,
+    item         bytea,
+    primary key (conversation, tenant, turn, index)
+);
+
+create table turnlog.calls (
+    tenant       text collate "C" not null,
+    conversation text collate "C" not null,
+    turn         integer not null,
+    index        integer not null,
+    id           text not null,
+    run          integer not null,
+    agent        text not null,
+    user_id      text not null,
+    name         text not null,
+    executor     text not null,
+    state        text not null,
+    reason       text,
+    args         jsonb,
+    result       jsonb,
+    error        text,
+    ms           bigint,
+    owner        text collate "C",
+    allow_self   boolean,
+    requested_at timestamptz,
+    expires_at   timestamptz,
+    decision     text,
+    decided_by   text,
+    decided_at   timestamptz,
+    may_have_run boolean not null,
+    unresolved   boolean not null,
+    expanded     boolean not null,
+    announced_at timestamptz not null,
+    seq          bigint not null,
+    primary key (conversation, tenant, turn, index)
+);
+create index on turnlog.calls (announced_at);
+create index on turnlog.calls (owner, announced_at) where state = 'awaiting_approval';
+create index on turnlog.calls (announced_at) where unresolved;
+
+create table turnlog.call_transitions (
+    tenant       text collate "C" not null,
+    conversation text collate "C" not null,
+    call         text collate "C" not null,
+    step         integer not null,
+    state        text not null,
+    reason       text,
+    at           timestamptz not null,
+    seq          bigint not null,
+    "offset"     integer not null,
+    primary key (conversation, tenant, call, step)
+);

@@ -1,0 +1,214 @@
+"""A conversation's items as rows. The fields are the tables' columns, in order."""
+
+import re
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turnlog.core.address import Address
+from turnlog.core.conversation import Conversation
+from turnlog.core.events import Usage
+from turnlog.core.items import Block, Call, Item, Run, Turn
+from turnlog.core.show import maybe, moment
+
+Row = tuple[Any, ...]
+
+
+class Table(NamedTuple):
+    key: str
+    rest: str
+
+
+TABLES = {
+    "conversations": Table(
+        "tenant, id",
+        "user_id, agent, status, title, created_at, updated_at, seq, due_at, set_aside, head",
+    ),
+    "runs": Table(
+        "tenant, conversation, run",
+        "agent, user_id, status, reason, error, marked_wrong, received_at, started_at, ended_at, "
+        "seq, item",
+    ),
+    "turns": Table(
+        "tenant, conversation, turn",
+        "run, role, status, stop_reason, model, started_at, first_text_at, ended_at, input_tokens, "
+        "output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, usage_partial, "
+        "seq, item",
+    ),
+    "blocks": Table("tenant, conversation, turn, index", "kind, type, text, seq, item"),
+    "calls": Table(
+        "tenant, conversation, turn, index",
+        "id, run, agent, user_id, name, executor, state, reason, args, result, error, ms, owner, "
+        "allow_self, requested_at, expires_at, decision, decided_by, decided_at, may_have_run, "
+        "unresolved, expanded, announced_at, seq",
+    ),
+    "call_transitions": Table(
+        "tenant, conversation, call, step", 'state, reason, at, seq, "offset"'
+    ),
+}
+
+_encode = msgspec.json.Encoder().encode
+_NUL_ESCAPE = re.compile(r"(\\\\)|\\u0000")
+_TITLE_LENGTH = 120
+
+
+def _text(text: str | None) -> str | None:
+    return text and text.replace("\0", "\ufffd")
+
+
+def _json(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = _encode(value).decode()
+    return _NUL_ESCAPE.sub(lambda found: found[1] or "\ufffd", text) if "\\u0000" in text else text
+
+
+class Rows:
+    """Rows to write, by table."""
+
+    def __init__(self) -> None:
+        self.tables: dict[str, list[Row]] = {name: [] for name in TABLES}
+
+    def add_all(self, address: Address, c: Conversation) -> None:
+        self.add(address, c, list(c.items()), 0)
+
+    def add(self, address: Address, c: Conversation, changed: list[Item], after: int) -> None:
+        """The rows of items that changed after the record `after`."""
+        key = address.tenant, address.conversation
+        tables = self.tables
+        tables["conversations"].append(key + _conversation(c))
+        blocks: dict[Block, None] = {}
+        for item in changed:
+            if isinstance(item, Block):
+                if item.growth is None or isinstance(item, Call):
+                    blocks[item] = None
+            elif isinstance(item, Turn):
+                tables["turns"].append(key + _turn(item))
+                if item.status != "streaming":
+                    blocks.update(dict.fromkeys(c.blocks[item.turn].values()))
+            elif isinstance(item, Run):
+                tables["runs"].append(key + _run(item))
+        for block in blocks:
+            tables["blocks"].append(key + _block(block))
+            if isinstance(block, Call):
+                tables["calls"].append(key + _call(block, c.run_of(block)))
+                tables["call_transitions"] += (
+                    (
+                        *key,
+                        block.id,
+                        n,
+                        step.state,
+                        step.reason,
+                        moment(step.at),
+                        step.seq,
+                        step.offset,
+                    )
+                    for n, step in enumerate(block.history)
+                    if step.seq > after
+                )
+
+
+def _conversation(c: Conversation) -> Row:
+    first = c.runs[0]
+    last = c.active or next(run for run in reversed(c.runs) if run.started_at is not None)
+    return (
+        _text(first.user.subject),
+        last.agent,
+        last.status,
+        _text(c.blocks[0][0].text[:_TITLE_LENGTH]),
+        moment(first.received_at),
+        moment(c.head.at),
+        c.head.seq,
+        maybe(c.due_at),
+        None,
+        _encode(c.head),
+    )
+
+
+def _run(run: Run) -> Row:
+    return (
+        run.run,
+        run.agent,
+        _text(run.user.subject),
+        run.status,
+        run.reason,
+        _text(run.error),
+        run.marked_wrong,
+        moment(run.received_at),
+        maybe(run.started_at),
+        maybe(run.ended_at),
+        run.seq,
+        _encode(run),
+    )
+
+
+def _turn(turn: Turn) -> Row:
+    usage = turn.usage or Usage()
+    return (
+        turn.turn,
+        turn.run,
+        turn.role,
+        turn.status,
+        _text(turn.stop_reason),
+        turn.model,
+        moment(turn.started_at),
+        maybe(turn.first_text_at),
+        maybe(turn.ended_at),
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        usage.partial if turn.usage else None,
+        turn.seq,
+        _encode(turn),
+    )
+
+
+def _block(block: Block) -> Row:
+    text = _text(block.text) if block.kind in ("text", "thinking") else None
+    item = _encode(block) if block.growth is None else None
+    return block.turn, block.index, block.kind, _text(block.type), text, block.seq, item
+
+
+def _requested_at(call: Call) -> datetime | None:
+    asked = (step.at for step in call.history if step.state == "awaiting_approval")
+    return maybe(next(asked, None))
+
+
+def _call(call: Call, run: Run) -> Row:
+    approval = call.approval
+    asked: Row = (None,) * 7
+    if approval:
+        asked = (
+            _text(approval.owner),
+            approval.allow_self,
+            _requested_at(call),
+            moment(approval.expires_at),
+            approval.decision,
+            _text(approval.by),
+            maybe(approval.at),
+        )
+    return (
+        call.turn,
+        call.index,
+        call.id,
+        run.run,
+        run.agent,
+        _text(run.user.subject),
+        _text(call.name),
+        call.executor,
+        call.state,
+        call.reason,
+        _json(call.args),
+        _json(call.result),
+        _text(call.error),
+        call.ms,
+        *asked,
+        call.may_have_run,
+        call.may_have_run and not call.resolutions,
+        call.expanded,
+        moment(call.history[0].at),
+        call.seq,
+    )

@@ -1,0 +1,90 @@
+"""Bearer tokens: JWTs signed with HS256."""
+
+import time
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any, NamedTuple
+
+import jwt
+import msgspec
+
+from turnlog.core import jsontext
+from turnlog.core.access import ALL_TENANTS, OPERATOR
+from turnlog.core.address import DEFAULT_TENANT, check_id
+from turnlog.core.events import User
+from turnlog.errors import Invalid, TurnlogError, Unauthorized
+from turnlog.settings import required
+
+MIN_SECRET_BYTES = 32
+_ALGORITHM = "HS256"
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]+\Z")]
+
+
+class _Claims(msgspec.Struct):
+    sub: Name
+    exp: float
+    tenant: str = DEFAULT_TENANT
+    roles: tuple[Name, ...] = ()
+    ctx: dict[str, Any] | None = None
+
+
+class Credential(NamedTuple):
+    user: User
+    expires_at: float
+
+
+def check_secret(secret: str) -> str:
+    if len(secret.encode()) < MIN_SECRET_BYTES:
+        raise TurnlogError(
+            f"TURNLOG_SECRET must be set, to at least {MIN_SECRET_BYTES} random bytes. "
+            "`openssl rand -hex 32` makes one."
+        )
+    return secret
+
+
+def _key(secret: str) -> jwt.Key:
+    return jwt.Key.load(check_secret(secret), _ALGORITHM)
+
+
+def mint_token(
+    subject: str,
+    *,
+    tenant: str = DEFAULT_TENANT,
+    roles: Iterable[str] = (),
+    context: Mapping[str, Any] | None = None,
+    expires: float | timedelta = timedelta(hours=24),
+    secret: str | None = None,
+) -> str:
+    """Sign a token for a user. `secret` defaults to TURNLOG_SECRET."""
+    seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
+    claims = {
+        "sub": subject,
+        "tenant": tenant,
+        "roles": [roles] if isinstance(roles, str) else list(roles),
+        "ctx": dict(context or {}),
+        "exp": int(time.time() + seconds),
+    }
+    _credential(claims)
+    return jwt.encode(claims, _key(secret or required("TURNLOG_SECRET")), _ALGORITHM)
+
+
+def verify_token(token: str, secret: str) -> Credential:
+    try:
+        return _credential(
+            jwt.decode(token, _key(secret), [_ALGORITHM], options={"require": ["exp"]})
+        )
+    except (jwt.InvalidTokenError, Invalid) as error:
+        raise Unauthorized(f"The token is refused: {error}") from None
+
+
+def _credential(given: dict[str, Any]) -> Credential:
+    try:
+        claims = msgspec.convert(jsontext.clean(given), _Claims)
+    except ValueError as error:
+        raise Invalid(f"A claim is not allowed: {error}") from None
+    if claims.tenant != ALL_TENANTS:
+        check_id("tenant", claims.tenant)
+    elif OPERATOR not in claims.roles:
+        raise Invalid(f"Only the role {OPERATOR!r} may have the tenant {ALL_TENANTS!r}.")
+    return Credential(User(claims.sub, claims.tenant, claims.roles, claims.ctx or {}), claims.exp)

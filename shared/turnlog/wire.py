@@ -1,0 +1,130 @@
+"""The bodies of the HTTP API, besides the view. The gateway and the client share them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from turnlog.core import view
+from turnlog.core.events import Decision
+from turnlog.core.feed import Event
+from turnlog.core.items import RunStatus
+from turnlog.core.runs import WhenBusy
+
+Comment = Annotated[str, Meta(max_length=10_000)]
+
+
+class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A misspelt field is refused: ignoring `arg` for `args` would run the wrong call."""
+
+
+class MessageBody(Body):
+    agent: str
+    text: str
+    id: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    model: str | None = None
+    when_busy: WhenBusy = "queue"
+
+
+class CancelBody(Body):
+    run: int | None = None
+
+
+class DecisionBody(Body):
+    decision: Decision
+    args: dict[str, Any] | None = None
+    comment: Comment | None = None
+
+
+class ResolutionBody(Body):
+    ran: bool
+    comment: Comment | None = None
+
+
+class FeedbackBody(Body):
+    kind: Literal["expanded", "wrong"]
+    call: str | None = None
+    run: int | None = None
+
+
+class Accepted(Struct):
+    """A run, and the record that asked for it."""
+
+    run: int
+    seq: int
+
+
+class Stopped(Struct):
+    """The run that was meant, if there was one. It is `running` while a tool has its grace."""
+
+    run: int | None
+    status: RunStatus | None
+    seq: int
+
+
+class Noted(Struct):
+    seq: int
+
+
+class AgentEntry(Struct):
+    name: str
+    models: list[str]
+    tools: list[str]
+
+
+class Agents(Struct):
+    agents: list[AgentEntry]
+
+
+class ConversationEntry(Struct):
+    tenant: str
+    id: str
+    user: str | None
+    agent: str | None
+    status: RunStatus | None
+    # The start of its first message.
+    title: str | None
+    created_at: datetime
+    updated_at: datetime
+    seq: int
+    # Why the projector cannot fold it, for operators.
+    set_aside: str | None
+
+
+class CallEntry(view.Call, tag="call"):
+    """A card outside its conversation."""
+
+    tenant: str
+    conversation: str
+    agent: str
+    user: str
+
+
+class Conversations(Struct):
+    """Each page has `next`: pass it as `after` for the following one. It is null on the last."""
+
+    conversations: list[ConversationEntry]
+    next: str | None
+
+
+class Approvals(Struct):
+    approvals: list[CallEntry]
+    next: str | None
+
+
+class Calls(Struct):
+    calls: list[CallEntry]
+    next: str | None
+
+
+class Events(Struct):
+    events: list[Event]
+    next: int | None
+
+
+class Problem(Struct):
+    """An error, as `application/problem+json`."""
+
+    status: int
+    title: str
+    detail: str
