@@ -35,3 +35,7 @@ MODEL_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnlog/model
 test-model: install
 	$(UV) run --frozen --isolated --only-group model python -m tests.model.prepare "$(MODEL_DIR)"
 	TURNLOG_MODEL_DIR="$(MODEL_DIR)" $(BIN)/pytest tests/model
+
+.PHONY: generate
+generate: install
+	$(BIN)/python -m turnlog_services.generate
