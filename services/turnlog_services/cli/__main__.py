@@ -1,0 +1,3 @@
+from turnlog_services.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Each module here has `app = typer.Typer()`, and is found by itself."""

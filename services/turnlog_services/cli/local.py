@@ -1,0 +1,113 @@
+"""An installation on this machine, for `dev` and `demo`: its servers, people and `env` file."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+from turnlog.app.app import App
+from turnlog.core.access import OPERATOR
+from turnlog.settings import Settings
+from turnlog.tokens import mint_token
+from turnlog_services import runtime
+from turnlog_services.cli import serving
+from turnlog_services.cli.connection import run
+from turnlog_services.cli.output import note
+from turnlog_services.logs import configure_logs
+from turnlog_services.servers import Servers
+from turnlog_services.servers.files import lock, write_secret
+
+LOOPBACK = "127.0.0.1"
+_DRAIN_SECONDS = 5
+_TOKEN_LIFE = timedelta(days=365)
+
+
+@dataclass(frozen=True)
+class Installation:
+    folder: Path
+    url: str
+    settings: Settings
+    user_token: str
+    operator_token: str
+
+    def write_env(self) -> None:
+        values = {
+            "URL": self.url,
+            "TOKEN": self.operator_token,
+            "SECRET": self.settings.secret,
+            "NATS_URL": self.settings.nats_url,
+            "DATABASE_URL": self.settings.database_url,
+        }
+        lines = "".join(f"TURNLOG_{name}={value}\n" for name, value in values.items())
+        write_secret(self.folder / "env", lines.encode())
+
+    def print_links(self) -> None:
+        print(f"Sign in as the user, who chats:\n  {self.url}/?token={self.user_token}")
+        print(f"Sign in as the operator, who approves:\n  {self.url}/?token={self.operator_token}")
+
+
+@contextlib.contextmanager
+def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[Installation]:
+    # Read before the servers start, so that a bad value is refused at once.
+    unplaced = {"TURNLOG_NATS_URL": "-", "TURNLOG_DATABASE_URL": "-"}
+    tuned = Settings.from_env(
+        {"TURNLOG_DRAIN_SECONDS": str(_DRAIN_SECONDS), **os.environ, **unplaced}
+    )
+    env = folder / "env"
+    if not in_use(folder):
+        env.unlink(missing_ok=True)
+    with Servers(folder) as servers:
+        secret = servers.secret
+        settings = replace(
+            tuned, nats_url=servers.nats_url, database_url=servers.database_url, secret=secret
+        )
+        roles = [OPERATOR, *app.owner_roles]
+        user = mint_token("user", expires=_TOKEN_LIFE, secret=secret)
+        operator = mint_token("operator", roles=roles, expires=_TOKEN_LIFE, secret=secret)
+        try:
+            yield Installation(folder, serving.url_of(listener), settings, user, operator)
+        finally:
+            # Another program may take the port, and must not be sent the token.
+            env.unlink(missing_ok=True)
+
+
+def in_use(folder: Path) -> bool:
+    """Whether another turnlog runs there. Its `env` is then not stale."""
+    try:
+        held = lock(folder / "servers.lock", patience=0)
+    except OSError:
+        # `Servers` says what is wrong with the folder, if it cannot make it.
+        return True
+    if held:
+        held.close()
+    return not held
+
+
+def dev(target: str, folder: Path, port: int, only: str | None) -> None:
+    serving.on_first_signal(serving.interrupt)
+    configure_logs(json=False)
+    services = runtime.parse_services(only)
+    app = App.load(target)
+    with runtime.listen(LOOPBACK, port) as listener:
+        serving.check_keys(app, services)
+        with installation(app, folder, listener) as local:
+
+            async def ready() -> None:
+                local.write_env()
+                _announce(app, services, local)
+                await serving.forever()
+
+            run(serving.serve_until_signal(app, local.settings, services, listener, ready))
+    note("Stopped.")
+
+
+def _announce(app: App, services: Collection[str], local: Installation) -> None:
+    if "gateway" in services:
+        print(f"Serving {', '.join(app.agents)} at {local.url}")
+        local.print_links()
+    else:
+        print(f"Running {', '.join(services)}, with probes at {local.url}")
+    print(f"Settings for other commands are in {local.folder / 'env'}. Ctrl-C stops.", flush=True)
