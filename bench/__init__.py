@@ -1,0 +1,1 @@
+"""turnlog's benchmarks (Linux only). See README.md in this folder."""
