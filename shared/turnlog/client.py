@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from datetime import datetime
@@ -19,7 +20,7 @@ from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
 from turnlog.core.runs import WhenBusy
 from turnlog.core.view import Call, Update, View
-from turnlog.errors import Unavailable, refusal
+from turnlog.errors import Invalid, TurnlogError, Unavailable, refusal
 from turnlog.settings import required
 
 T = TypeVar("T")
@@ -46,6 +47,10 @@ class Client:
     ) -> None:
         self.url = (url or required("TURNLOG_URL")).rstrip("/")
         self._token = (token or required("TURNLOG_TOKEN")).strip()
+        if not re.fullmatch(r"https?://[^\s@?#]+", self.url):
+            raise Invalid("turnlog's URL must look like http://HOST:PORT, with no credentials.")
+        if not re.fullmatch(r"[!-~]+", self._token):
+            raise Invalid("The token holds a space, or a character that no token has.")
         self._tenant, self._patience = tenant, patience
         self._session: aiohttp.ClientSession | None = None
 
@@ -97,10 +102,16 @@ class Client:
         It is one object, updated in place. Pass an earlier `view` to fetch only what it lacks.
         """
         view = view or View(conversation)
-        async with contextlib.aclosing(self.updates(conversation, after=view.seq)) as updates:
+        async with contextlib.aclosing(self.advance(view, run)) as updates:
+            async for _ in updates:
+                yield view
+
+    async def advance(self, view: View, run: int | None = None) -> AsyncGenerator[Update, None]:
+        """As `follow`, but gives each update, once it has been applied to `view`."""
+        async with contextlib.aclosing(self.updates(view.id, after=view.seq)) as updates:
             async for update in updates:
                 view.apply(update)
-                yield view
+                yield update
                 followed = view.runs[-1:] if run is None else view.runs[run : run + 1]
                 if (
                     not followed
@@ -126,6 +137,8 @@ class Client:
             connected = False
             try:
                 async with self.open("GET", path, after=after) as response:
+                    if response.content_type != "text/event-stream":
+                        raise self._not_turnlog(f"updates came as {response.content_type}")
                     connected, splitter = True, frames.Splitter()
                     async for chunk in response.content.iter_any():
                         for frame in frames.split(splitter.feed(chunk)):
@@ -252,9 +265,19 @@ class Client:
         self, method: str, path: str, kind: type[T], body: Any = None, **query: Any
     ) -> T:
         """Call any route, and decode its answer as `kind`."""
-        data = None if body is None else msgspec.json.encode(body)
+        try:
+            data = None if body is None else msgspec.json.encode(body)
+        except UnicodeError:
+            raise Invalid("The request holds text that is not valid Unicode.") from None
         async with self.open(method, path, data, **query) as response:
-            return msgspec.json.decode(await response.read(), type=kind)
+            answer = await response.read()
+        try:
+            return msgspec.json.decode(answer, type=kind)
+        except ValueError as error:
+            raise self._not_turnlog(str(error)) from None
+
+    def _not_turnlog(self, cause: str) -> TurnlogError:
+        return TurnlogError(f"The server at {self.url} does not answer as turnlog does: {cause}")
 
     @contextlib.asynccontextmanager
     async def open(
@@ -278,7 +301,7 @@ class Client:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(
-                f"Cannot reach turnlog at {self.url}: {error or 'timeout'}"
+                f"Cannot reach turnlog at {self.url}: {str(error) or 'timeout'}"
             ) from error
 
 

@@ -4,6 +4,7 @@ Every module in `commands` has an `app` whose commands are added here. All of th
 for `--help`, so they import what they work with inside their functions.
 """
 
+import io
 import os
 import pkgutil
 import signal
@@ -50,6 +51,8 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         try:
             application()(prog_name="turnlog")

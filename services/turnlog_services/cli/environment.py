@@ -8,6 +8,8 @@ from turnlog.errors import TurnlogError
 
 DEV_FOLDER = Path(".turnlog")
 DEMO_FOLDER = DEV_FOLDER / "demo"
+# In the context of the local operator's token: the person for whom `chat` speaks.
+CHATS_AS = "chats_as"
 _INSTALLATION = (
     "TURNLOG_URL",
     "TURNLOG_TOKEN",

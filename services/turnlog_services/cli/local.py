@@ -15,12 +15,14 @@ from turnlog.tokens import mint_token
 from turnlog_services import runtime
 from turnlog_services.cli import serving
 from turnlog_services.cli.connection import run
+from turnlog_services.cli.environment import CHATS_AS
 from turnlog_services.cli.output import note
 from turnlog_services.logs import configure_logs
 from turnlog_services.servers import Servers
 from turnlog_services.servers.files import lock, write_secret
 
 LOOPBACK = "127.0.0.1"
+_USER = "user"
 _DRAIN_SECONDS = 5
 _TOKEN_LIFE = timedelta(days=365)
 
@@ -65,8 +67,10 @@ def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[In
             tuned, nats_url=servers.nats_url, database_url=servers.database_url, secret=secret
         )
         roles = [OPERATOR, *app.owner_roles]
-        user = mint_token("user", expires=_TOKEN_LIFE, secret=secret)
-        operator = mint_token("operator", roles=roles, expires=_TOKEN_LIFE, secret=secret)
+        user = mint_token(_USER, expires=_TOKEN_LIFE, secret=secret)
+        operator = mint_token(
+            "operator", roles=roles, context={CHATS_AS: _USER}, expires=_TOKEN_LIFE, secret=secret
+        )
         try:
             yield Installation(folder, serving.url_of(listener), settings, user, operator)
         finally:

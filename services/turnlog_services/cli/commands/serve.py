@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from turnlog_services.cli.environment import DEV_FOLDER, environment
+from turnlog_services.cli.environment import DEMO_FOLDER, DEV_FOLDER, environment
 from turnlog_services.cli.options import DEFAULT_PORT
 
 app = typer.Typer()
@@ -17,6 +17,18 @@ Only = Annotated[
     str | None,
     typer.Option(metavar="A,B", help="Some of: ingest, projector, dispatcher, approvals, gateway."),
 ]
+
+
+@app.command()
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit after the conversation.")] = False,
+    folder: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = DEMO_FOLDER,
+    port: Annotated[int | None, typer.Option(help=f"{DEFAULT_PORT}, or a free one.")] = None,
+) -> None:
+    """Play a conversation on real servers with a scripted model, then stay up."""
+    from turnlog_services.cli.demo import demo
+
+    demo(folder, port, once=once)
 
 
 @app.command()
