@@ -9,6 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml uv.lock | $(filter .tools/%,$(UV))
 	$(UV) sync --frozen
+	@$(BIN)/python -m compileall -q shared services
 	@touch $@
 
 .tools/bin/uv:
