@@ -40,3 +40,27 @@ test-model: install
 .PHONY: generate
 generate: install
 	$(BIN)/python -m turnlog_services.generate
+
+PEERS := bench/peers/.venv
+
+$(PEERS)/.installed: bench/peers/requirements.txt | $(INSTALLED)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(PEERS)
+	$(UV) pip install --quiet --compile-bytecode --python $(PEERS) -r $<
+	@touch $@
+
+# ONLY=cpu,hop takes those parts, and merges them into the saved figures.
+.PHONY: bench bench-wide bench-approvals
+bench: install $(PEERS)/.installed
+	$(BIN)/python -m bench all --only "$(ONLY)"
+
+bench-wide: install
+	$(BIN)/python -m bench wide --only "$(ONLY)"
+
+bench-approvals: install
+	$(BIN)/python -m bench wide --only many-approvals
+
+SEED ?= 1
+
+.PHONY: chaos
+chaos: install
+	CHAOS_RUNS=1000 CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/crashes/test_chaos.py

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator
 import structlog
 
 from turnlog.errors import Unavailable
+from turnlog.live.batch import Batch
 from turnlog.live.guard import log_has
 from turnlog.log.log import Log
 from turnlog.store import projection
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint
-from turnlog_services.projector.batch import Batch
 
 logger = structlog.get_logger()
 
@@ -55,6 +55,13 @@ class Projector:
     async def _hold(self, partition: int) -> Checkpoint | None:
         return await projection.hold(self._database, partition, self._holder, self._lease)
 
+    async def _commit(self, batch: Batch) -> bool:
+        """The one step that a rebuild does not share, and so the place to tell others of a change.
+
+        A dropped schema sends the checkpoint back to zero, so it cannot say what they were told.
+        """
+        return await batch.commit()
+
     async def _follow(self, checkpoint: Checkpoint) -> None:
         """Until the partition is no longer ours, or someone else has moved its checkpoint."""
         batch = Batch(self._log, self._database, checkpoint)
@@ -64,7 +71,7 @@ class Projector:
                 await batch.add(await cursor.take())
                 now = time.monotonic()
                 if batch.has_rows or (batch.moved and now > committed + _CHECKPOINT_SECONDS):
-                    if not await batch.commit():
+                    if not await self._commit(batch):
                         return
                     committed = now
                 if now > held + self._lease / 3:

@@ -105,7 +105,8 @@ class Conversations:
                 silence, run = now - replica.heard_at, replica.conversation.active
                 working = run is not None and run.status == "running"
                 if replica.holders:
-                    if silence > (_SILENCE_WORKING if working else _SILENCE_RESTING):
+                    limit = _SILENCE_WORKING if working else _SILENCE_RESTING
+                    if replica.doubtful or silence > limit:
                         replica.sync_soon()
-                elif silence > _IDLE_SECONDS and self._replicas.get(address) is replica:
+                elif silence > _IDLE_SECONDS and address in self._idle:
                     await self._drop(address)

@@ -18,6 +18,8 @@ from turnlog.store.projection import Checkpoint
 
 logger = structlog.get_logger()
 
+_CHECK_SECONDS, _RETRY_SECONDS = 1.0, 0.25
+
 
 async def log_has(log: Log, checkpoint: Checkpoint) -> bool:
     if not checkpoint.seq:
@@ -32,6 +34,9 @@ class Guard:
         self.halted: set[int] = set()
         # Comparisons count only for the connection on which they were made.
         self._checked = -1
+        # The checkpoints as last read. They stand in for Postgres while it is away.
+        self._known: list[Checkpoint] = []
+        self._found: set[Checkpoint] = set()
         self._due = asyncio.Event()
         log.broker.on_reconnect.append(self._due.set)
 
@@ -51,13 +56,13 @@ class Guard:
     async def check(self) -> bool:
         """Compare now. Returns whether that settled it, or should be repeated."""
         connection = self._connection
-        try:
-            checkpoints = await projection.checkpoints(self._database, timeout=1)
-        except Unavailable:
-            # Runs go on without Postgres.
-            self._checked = connection
-            return False
-        halted = {each.partition for each in checkpoints if not await log_has(self._log, each)}
+        with contextlib.suppress(Unavailable):  # Runs go on without Postgres.
+            self._known = await projection.checkpoints(self._database, timeout=1)
+        trusted = self._found if connection == self._checked else set()
+        self._found = {c for c in self._known if c in trusted or await log_has(self._log, c)}
+        halted = {each.partition for each in self._known if each not in self._found}
+        if self.halted - halted:
+            logger.info("log_matches_postgres", partitions=sorted(self.halted - halted))
         if halted - self.halted:
             logger.error("log_behind_postgres", partitions=sorted(halted), fix="turnlog rebuild")
         self.halted, self._checked = halted, connection
@@ -66,9 +71,13 @@ class Guard:
     async def keep(self, settled: bool) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), None if settled else 0.25)
+                async with asyncio.timeout(_CHECK_SECONDS if settled else _RETRY_SECONDS):
+                    await self._due.wait()
             self._due.clear()
             try:
                 settled = await self.check()
             except Unavailable:
                 settled = False
+            except Exception:
+                # If this loop ended, no work would be admitted after the next reconnect.
+                logger.exception("log_check_failed")

@@ -6,6 +6,7 @@ reads the log. Its state may be stale all the same, which is safe because an app
 
 import asyncio
 import contextlib
+import math
 import secrets
 import time
 from collections.abc import Callable, Hashable
@@ -155,6 +156,8 @@ class Replica:
         self.size = fold.conversation.size()
 
     async def _stored(self) -> Conversation:
+        if not self._sources.database.answering:
+            return Conversation()
         try:
             stored = await projection.load(self._sources.database, self.log.address, timeout=2)
         except (Unavailable, ValueError):
@@ -169,7 +172,11 @@ class Replica:
             return True
         if last != ours:
             after = max(min(after, head.facts_seq - 1), 0)
-        records = await self.log.read(after)
+        # Frames that a restored log has lost leave no trace in the facts.
+        check_frames = head.seq > head.facts_seq and (self.doubtful or fold is not self.fold)
+        records = await self.log.read(min(after, head.seq - 1) if check_frames else after)
+        if check_frames and not any((r.seq, r.at) == (head.seq, head.at) for r in records):
+            return False
         known = [r for r in records if isinstance(r, Facts) and r.seq <= head.seq]
         if last != ours and head.seq and [(r.seq, r.id) for r in known[-1:]] != [ours]:
             return False
@@ -197,8 +204,9 @@ class Replica:
         id = secrets.token_hex(8)
         # The append whose fate is unknown: the sequence that it expected.
         unsure: int | None = None
-        fresh, stale = False, False
-        async with self._deciding:
+        fresh, stale = False, self.doubtful
+        await self._wait_to_decide(patience)
+        try:
             while True:
                 try:
                     if stale:
@@ -223,6 +231,24 @@ class Replica:
                         raise
                     stale = True
                     await asyncio.sleep(0.1)
+        finally:
+            self._deciding.release()
+
+    async def _wait_to_decide(self, patience: float) -> None:
+        """A worker ahead of us may wait for the log without end, and a caller must not."""
+        if not self._deciding.locked() or patience == math.inf:
+            await self._deciding.acquire()
+            return
+        while True:
+            before = self.conversation.head.facts_seq
+            try:
+                async with asyncio.timeout(patience):
+                    await self._deciding.acquire()
+                return
+            except TimeoutError:
+                if self.conversation.head.facts_seq == before:
+                    self._sources.admit(self.log.partition)
+                    raise Unavailable("The log is taking no writes.") from None
 
     def _decide(self, writer: str, id: str, command: Command, fresh: bool) -> Facts | None:
         c = self.conversation

@@ -23,14 +23,14 @@ def reaching_nats() -> Iterator[None]:
     try:
         yield
     except (nats.errors.Error, TimeoutError) as error:
-        raise Unavailable(f"NATS did not answer: {error or 'timeout'}") from error
+        raise Unavailable(f"NATS did not answer: {str(error) or 'timeout'}") from error
 
 
 class Broker:
     def __init__(self) -> None:
         self.nc = Client()
         self.js = self.nc.jetstream(timeout=TIMEOUT)
-        self.on_disconnect: list[Callable[[], None]] = []
+        self.on_disconnect: dict[Callable[[], None], None] = {}
         self.on_reconnect: list[Callable[[], None]] = []
 
     @classmethod
@@ -101,7 +101,9 @@ class Broker:
         return answer
 
     async def api(self, operation: str, **body: Any) -> dict[str, Any]:
-        return await self.request(f"$JS.API.{operation}", msgspec.json.encode(body))
+        return await self.request(
+            f"$JS.API.{operation}", msgspec.json.encode(body) if body else b""
+        )
 
 
 def checked(answer: dict[str, Any]) -> dict[str, Any]:

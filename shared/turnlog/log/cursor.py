@@ -59,12 +59,18 @@ class Cursor:
         cursor = cls(broker, stream, checked(created)["name"], created["num_pending"])
         with reaching_nats():
             subscription = await broker.nc.subscribe(cursor._inbox, cb=cursor._receive)
+        broker.on_disconnect[cursor._break] = None
         try:
             yield cursor
         finally:
+            broker.on_disconnect.pop(cursor._break, None)
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
                 await broker.nc.publish(f"$JS.API.CONSUMER.DELETE.{cursor._path}")
+
+    def _break(self) -> None:
+        self._broken = True
+        self._arrived.set()
 
     async def _receive(self, msg: Msg) -> None:
         if msg.reply:
@@ -88,7 +94,7 @@ class Cursor:
             with reaching_nats():
                 subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._path}"
                 await self._broker.nc.publish(subject, pull, self._inbox)
-        if not self._messages:
+        if not (self._messages or self._broken):
             self._arrived.clear()
             with reaching_nats():
                 async with asyncio.timeout(1 + TIMEOUT):

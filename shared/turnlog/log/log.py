@@ -24,6 +24,8 @@ _WRONG_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
 # Headers count towards the broker's limit, and it drops a client that goes past it.
 _HEADER_ROOM = 8192
+# Whatever the broker allows, a message has to fit in one of a cursor's pulls.
+_MAX_INLINE = 1 << 20
 
 
 class Log:
@@ -92,7 +94,7 @@ class ConversationLog:
     async def _pack(self, record: Record) -> bytes:
         broker = self._log.broker
         fields, body = codec.encode(record)
-        if len(body) < broker.nc.max_payload - _HEADER_ROOM:
+        if len(body) < min(broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM:
             return codec.pack(fields, body)
         name = f"{self._tokens}.{secrets.token_hex(12)}"
         with reaching_nats():

@@ -17,7 +17,11 @@ def name(partition: int) -> str:
 
 
 def partition_of(address: Address, partitions: int) -> int:
-    return crc32(f"{address.tenant}.{address.conversation}".encode()) % partitions
+    return partition_by_name(address.tenant, address.conversation, partitions)
+
+
+def partition_by_name(tenant: str, conversation: str, partitions: int) -> int:
+    return crc32(f"{tenant}.{conversation}".encode()) % partitions
 
 
 def subject(partition: int, tokens: str, *, live: bool = False) -> str:

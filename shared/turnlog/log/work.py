@@ -14,7 +14,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import nats.errors
 import structlog
@@ -31,6 +31,7 @@ from turnlog.log.log import Log
 logger = structlog.get_logger()
 
 _SECOND = 1_000_000_000
+_NO_CONSUMER = 10014
 _BATCH = 64
 _PULL_SECONDS = 1.0
 # No tenant gets all of a worker's slots.
@@ -66,6 +67,7 @@ class WorkFeed:
         self._held: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
         self._tenants = Counter[str]()
         self.draining = False
+        log.broker.on_reconnect.append(lambda: self._missing.update(range(log.partitions)))
 
     @contextlib.asynccontextmanager
     async def serving(self, handler: Handler) -> AsyncIterator[None]:
@@ -149,7 +151,8 @@ class WorkFeed:
 
     async def _take(self, handler: Handler, partition: int, msg: Msg) -> None:
         address, seq = streams.address_of(msg.subject), position(msg)[0]
-        key = f"{partition}.{seq}"
+        # A restored log reuses sequences, and never a record's id.
+        key = f"{partition}.{seq}.{codec.facts_id(msg.data)}"
         if key in self._held:
             return
         if self.draining or self._tenants[address.tenant] >= self._slots * _TENANT_SHARE:
@@ -160,7 +163,7 @@ class WorkFeed:
         self._held[key] = msg, asyncio.create_task(work)
 
     async def _work(self, handler: Handler, msg: Msg, delivery: Delivery) -> None:
-        address = delivery.address
+        address, connection = delivery.address, self._nc.stats["reconnects"]
         verdict: bytes | None = _nak(0)
         try:
             record = await self._log.record(delivery.seq, msg.data)
@@ -179,7 +182,8 @@ class WorkFeed:
             self._tenants[address.tenant] -= 1
             if not self._tenants[address.tenant]:
                 del self._tenants[address.tenant]
-            if verdict is not None:
+            # After a reconnect the sequence may be another record's. Ours will come again.
+            if verdict is not None and connection == self._nc.stats["reconnects"]:
                 await self._reply(msg, verdict)
 
     async def _reply(self, msg: Msg, verdict: bytes) -> None:
@@ -208,6 +212,17 @@ class WorkFeed:
             listening = self._nc.is_connected and reconnects == self._nc.stats["reconnects"]
             silent = silent + step if listening else 0
         return True
+
+
+async def offer_again(log: Log, partition: int) -> None:
+    """Forget what was acknowledged. After a power loss that can be more than the log holds.
+
+    Workers make the consumers anew, and pass over the work that the log shows as done.
+    """
+    for role in get_args(codec.Role):
+        answer = await log.broker.api(f"CONSUMER.DELETE.{streams.name(partition)}.{role}")
+        if answer.get("error", {}).get("err_code") != _NO_CONSUMER:
+            checked(answer)
 
 
 def _nak(seconds: float) -> bytes:

@@ -23,6 +23,8 @@ _DOWN = (
     asyncpg.InsufficientResourcesError,
     asyncpg.ConnectionDoesNotExistError,
     asyncpg.InternalClientError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
 )
 # The schema was dropped, as before a rebuild.
 _DROPPED = (
@@ -32,6 +34,7 @@ _DROPPED = (
     asyncpg.InvalidCachedStatementError,
     asyncpg.OutdatedSchemaCacheError,
     asyncpg.InternalServerError,
+    asyncpg.DeadlockDetectedError,
 )
 
 
@@ -42,6 +45,8 @@ async def _leave_as_is(connection: object) -> None:
 class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
         self._pool = pool
+        # Whether the last query got an answer. Who can do without Postgres need not wait for it.
+        self.answering = True
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -78,12 +83,16 @@ class Database:
                     # Releasing it would wait for an answer from a server that may give none.
                     connection.terminate()
                     raise
+            self.answering = True
         except _DROPPED as error:
             await self._pool.expire_connections()
-            raise Unavailable("The tables in Postgres are missing or being rebuilt.") from error
+            raise Unavailable(
+                "The tables in Postgres are missing. `turnlog rebuild` makes them again."
+            ) from error
         except (*_DOWN, asyncpg.InterfaceError) as error:
             if isinstance(error, ValueError):
                 raise
+            self.answering = False
             raise Unavailable("Postgres did not answer.") from error
 
     async def fetch(self, query: str, *args: Any, timeout: float = 30) -> list[asyncpg.Record]:

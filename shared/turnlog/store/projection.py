@@ -9,7 +9,7 @@ import msgspec
 from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation, Head
 from turnlog.core.items import Block, Call, Run, Turn
-from turnlog.store.database import Database
+from turnlog.store.database import Connection, Database
 from turnlog.store.rows import TABLES, Rows
 
 
@@ -17,6 +17,7 @@ class Checkpoint(NamedTuple):
     partition: int
     seq: int
     stamp: bytes
+    epoch: int = 0
 
 
 class Stored(NamedTuple):
@@ -43,9 +44,14 @@ def _upsert(parameter: int, name: str) -> str:
 # One statement, so one transaction and one round trip.
 _COMMIT = f"""
     with moved as (
-        update turnlog.checkpoints set seq = $3, stamp = $4
-        where partition = $1 and seq = $2 returning 1),
-    {", ".join(_upsert(number, name) for number, name in enumerate(TABLES, 5))}
+        update turnlog.checkpoints set seq = $4, stamp = $5
+        where partition = $1 and seq = $2 and epoch = $3 returning 1),
+    set_aside as (
+        insert into turnlog.conversations (tenant, id, set_aside, created_at, updated_at, seq)
+        select *, now(), now(), 0 from unnest($6::text[], $7::text[], $8::text[])
+        where exists (select from moved)
+        on conflict (id, tenant) do update set set_aside = excluded.set_aside, due_at = null),
+    {", ".join(_upsert(number, name) for number, name in enumerate(TABLES, 9))}
     select from moved"""
 
 _HOLD = """
@@ -53,7 +59,7 @@ _HOLD = """
     values ($1, $2, now() + $3)
     on conflict (partition) do update set holder = $2, held_until = now() + $3
     where c.holder = $2 or c.held_until < now()
-    returning partition, seq, stamp"""
+    returning partition, seq, stamp, epoch"""
 
 _LOAD = """
     select head, set_aside,
@@ -63,11 +69,6 @@ _LOAD = """
          where tenant = $1 and conversation = $2),
         (select string_agg(item, ',') from turnlog.blocks where tenant = $1 and conversation = $2)
     from turnlog.conversations where tenant = $1 and id = $2"""
-
-_SET_ASIDE = """
-    insert into turnlog.conversations (tenant, id, created_at, updated_at, seq, set_aside)
-    values ($1, $2, now(), now(), 0, $3)
-    on conflict (id, tenant) do update set set_aside = $3, due_at = null"""
 
 
 async def hold(
@@ -84,37 +85,48 @@ async def release(database: Database, holder: str) -> None:
 
 
 async def checkpoints(database: Database, timeout: float = 30) -> list[Checkpoint]:
-    query = "select partition, seq, stamp from turnlog.checkpoints"
+    query = "select partition, seq, stamp, epoch from turnlog.checkpoints"
     return [Checkpoint(*row) for row in await database.fetch(query, timeout=timeout)]
 
 
-async def commit(database: Database, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
+async def write(connection: Connection, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
     """Write the rows and move the checkpoint, or do neither if it is no longer at `before`."""
-    move = before.partition, before.seq, after.seq, after.stamp
-    return bool(await database.fetch(_COMMIT, *move, *rows.tables.values(), timeout=300))
+    move = before.partition, before.seq, before.epoch, after.seq, after.stamp
+    aside = (
+        [address.tenant for address in rows.set_aside],
+        [address.conversation for address in rows.set_aside],
+        [why.replace("\0", "") for why in rows.set_aside.values()],
+    )
+    return bool(await connection.fetch(_COMMIT, *move, *aside, *rows.tables.values()))
 
 
-async def rehearse(database: Database, at: Checkpoint, rows: Rows) -> None:
-    """Raises what committing these rows would. Nothing is written."""
-    async with database.connection() as connection:
-        transaction = connection.transaction()
-        await transaction.start()
-        try:
-            move = at.partition, at.seq, at.seq, at.stamp
-            await connection.fetch(_COMMIT, *move, *rows.tables.values())
-        finally:
-            await transaction.rollback()
+async def commit(database: Database, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
+    async with database.connection(300) as connection:
+        return await write(connection, before, after, rows)
 
 
-async def set_aside(database: Database, address: Address, why: str) -> None:
-    await database.fetch(_SET_ASIDE, address.tenant, address.conversation, why.replace("\0", ""))
+async def refusal(connection: Connection, rows: Rows) -> str | None:
+    """Why Postgres would not take these rows, if so. Nothing is written."""
+    try:
+        async with connection.transaction():
+            for name, table in rows.tables.items():
+                await connection.execute(f"select from unnest($1::turnlog.{name}[])", table)
+    except BAD_ROW as error:
+        return f"Postgres refuses its rows: {type(error).__name__}"
+    return None
 
 
 async def load(database: Database, address: Address, timeout: float = 30) -> Stored:
-    """The stored state, from one snapshot. An unknown conversation is an empty one."""
+    """The stored state, from one snapshot. An unknown conversation is an empty one.
+
+    Raises ValueError if the rows are damaged.
+    """
     rows = await database.fetch(_LOAD, address.tenant, address.conversation, timeout=timeout)
     head, why, *items = rows[0] if rows else (None, None)
     if head is None:
         return Stored(Conversation(), why)
     decoded = _decode_items(b"[%b]" % b",".join(filter(None, items)))
-    return Stored(Conversation(_decode_head(head), decoded), why)
+    try:
+        return Stored(Conversation(_decode_head(head), decoded), why)
+    except IndexError:
+        raise ValueError("A block is stored without its turn.") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from turnlog.core.address import Address
-from turnlog.core.conversation import Conversation
+from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.events import Usage
 from turnlog.core.items import Block, Call, Item, Run, Turn
 from turnlog.core.show import maybe, moment
@@ -51,10 +51,18 @@ TABLES = {
 _encode = msgspec.json.Encoder().encode
 _NUL_ESCAPE = re.compile(r"(\\\\)|\\u0000")
 _TITLE_LENGTH = 120
+_KEY_BYTES = 2000
 
 
 def _text(text: str | None) -> str | None:
     return text and text.replace("\0", "\ufffd")
+
+
+def _key(text: str) -> str | None:
+    """For a column with an index, which refuses a long value only once it is written."""
+    if len(text.replace("\0", "\ufffd").encode()) > _KEY_BYTES:
+        raise ValueError(f"a user's or an owner's name is over {_KEY_BYTES} bytes")
+    return _text(text)
 
 
 def _json(value: Any) -> str | None:
@@ -69,12 +77,23 @@ class Rows:
 
     def __init__(self) -> None:
         self.tables: dict[str, list[Row]] = {name: [] for name in TABLES}
+        # Conversations that cannot be folded, with the reason. Their rows stay as they were.
+        self.set_aside: dict[Address, str] = {}
 
     def add_all(self, address: Address, c: Conversation) -> None:
         self.add(address, c, list(c.items()), 0)
 
     def add(self, address: Address, c: Conversation, changed: list[Item], after: int) -> None:
-        """The rows of items that changed after the record `after`."""
+        """The rows of items that changed after the record `after`: all, or none and Unfoldable."""
+        sizes = [len(table) for table in self.tables.values()]
+        try:
+            self._add(address, c, changed, after)
+        except Exception as error:
+            for table, size in zip(self.tables.values(), sizes, strict=True):
+                del table[size:]
+            raise Unfoldable(f"Its rows cannot be made: {error!r}") from error
+
+    def _add(self, address: Address, c: Conversation, changed: list[Item], after: int) -> None:
         key = address.tenant, address.conversation
         tables = self.tables
         tables["conversations"].append(key + _conversation(c))
@@ -113,7 +132,7 @@ def _conversation(c: Conversation) -> Row:
     first = c.runs[0]
     last = c.active or next(run for run in reversed(c.runs) if run.started_at is not None)
     return (
-        _text(first.user.subject),
+        _key(first.user.subject),
         last.agent,
         last.status,
         _text(c.blocks[0][0].text[:_TITLE_LENGTH]),
@@ -182,7 +201,7 @@ def _call(call: Call, run: Run) -> Row:
     asked: Row = (None,) * 7
     if approval:
         asked = (
-            _text(approval.owner),
+            _key(approval.owner),
             approval.allow_self,
             _requested_at(call),
             moment(approval.expires_at),

@@ -6,6 +6,8 @@ create table turnlog.checkpoints (
     seq        bigint not null default 0,
     -- The first line of the record at `seq`. A log that lost its tail reuses sequences.
     stamp      bytea not null default '',
+    -- A rebuild raises it when it changes rows, so that the projector drops what it has cached.
+    epoch      bigint not null default 0,
     holder     text,
     held_until timestamptz not null default '-infinity'
 );

@@ -1,9 +1,13 @@
-"""Folding a partition's records, and committing what they changed."""
+"""Folding a partition's records, and committing what they changed.
+
+The projector and a rebuild both use it, so it has no effect besides the rows. The rows of every
+conversation are as of the partition's checkpoint, which is what lets `verify` compare them.
+"""
 
 import structlog
 
 from turnlog.core.address import Address
-from turnlog.core.conversation import Unfoldable
+from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.events import Facts, MessageReceived, Record
 from turnlog.core.fold import Fold
 from turnlog.core.items import Call
@@ -47,6 +51,7 @@ class Batch:
         # By the subject's tokens, least recently committed first.
         self._followed: dict[str, Followed] = {}
         self._changed: dict[str, Followed] = {}
+        self._aside: dict[Address, str] = {}
 
     @property
     def moved(self) -> bool:
@@ -54,7 +59,7 @@ class Batch:
 
     @property
     def has_rows(self) -> bool:
-        return bool(self._changed)
+        return bool(self._changed or self._aside)
 
     async def add(self, messages: list[Message]) -> None:
         streamed: dict[str, Followed] = {}
@@ -70,12 +75,13 @@ class Batch:
                     followed.size += len(message.data)
                     (self._changed if isinstance(record, Facts) else streamed)[key] = followed
             except Unfoldable as error:
-                await self._set_aside(key, str(error))
+                self._set_aside(key, str(error))
             except Invalid:
                 logger.error("record_without_conversation", seq=message.seq)
         for key, followed in streamed.items():
             if (
                 followed.fold
+                and self._followed[key] is followed
                 and key not in self._changed
                 and _has_new_card(followed, followed.fold)
             ):
@@ -87,7 +93,11 @@ class Batch:
         first = record.facts[0] if isinstance(record, Facts) and record.facts else None
         if isinstance(first, MessageReceived) and first.run == 0:
             return Followed(address, Fold(open_reader), 0)
-        conversation, set_aside = await projection.load(self._database, address)
+        try:
+            conversation, set_aside = await projection.load(self._database, address)
+        except ValueError:
+            logger.error("rows_damaged", conversation=address.conversation, fix="turnlog rebuild")
+            conversation, set_aside = Conversation(), None
         if set_aside:
             return Followed(address, None, 0)
         fold, stored_seq = Fold(open_reader, conversation), conversation.head.seq
@@ -95,14 +105,14 @@ class Batch:
             fold.resume(await self._log.of(address).read(fold.resumes_after, record.seq - 1))
         return Followed(address, fold, stored_seq)
 
-    async def _set_aside(self, key: str, why: str) -> None:
+    def _set_aside(self, key: str, why: str) -> None:
         """Its rows stay as they were, and the other conversations go on."""
         try:
             address = streams.address_of(key)
         except Invalid:
             return
         logger.error("conversation_set_aside", conversation=address.conversation, error=why)
-        await projection.set_aside(self._database, address, why)
+        self._aside.setdefault(address, why)
         self._followed[key] = Followed(address, None, 0)
         self._changed.pop(key, None)
 
@@ -123,22 +133,26 @@ class Batch:
                 followed.stored_seq = followed.fold.conversation.head.seq if followed.fold else 0
                 self._followed[key] = self._followed.pop(key)
             self.checkpoint, self._last, self._changed = after, None, {}
+            self._aside = {}
             self._forget_resting()
         return committed
 
     async def _write(self, after: Checkpoint) -> bool:
         rows = Rows()
-        for followed in self._changed.values():
-            followed.add_rows(rows)
+        for key, followed in list(self._changed.items()):
+            try:
+                followed.add_rows(rows)
+            except Unfoldable as error:
+                self._set_aside(key, str(error))
+        rows.set_aside = self._aside
         return await projection.commit(self._database, self.checkpoint, after, rows)
 
     async def _set_aside_refused(self) -> None:
         for key, followed in list(self._changed.items()):
-            try:
-                followed.add_rows(rows := Rows())
-                await projection.rehearse(self._database, self.checkpoint, rows)
-            except projection.BAD_ROW as error:
-                await self._set_aside(key, f"Postgres refuses its rows: {type(error).__name__}")
+            followed.add_rows(rows := Rows())
+            async with self._database.connection() as connection:
+                if why := await projection.refusal(connection, rows):
+                    self._set_aside(key, why)
 
     def _forget_resting(self) -> None:
         count = size = 0

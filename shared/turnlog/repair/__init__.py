@@ -1,0 +1,1 @@
+"""Comparing Postgres with the log, and rebuilding it from the log."""
