@@ -13,6 +13,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
+from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
 
@@ -29,7 +30,7 @@ def application(gateway: Gateway | None, *, api: bool = True) -> Litestar:
         render_plugins=[JsonRenderPlugin()],
     )
     return Litestar(
-        [probes.healthz, probes.readyz, *([routes.v1()] if api else [])],
+        [probes.healthz, probes.readyz, *([routes.v1(), console()] if api else [])],
         state=State({"gateway": gateway}),
         request_class=ApiRequest,
         request_max_body_size=MAX_BODY_BYTES,

@@ -1,0 +1,115 @@
+"""The list of conversations, and the inbox."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, get_args
+from urllib.parse import urlencode
+
+import msgspec
+from litestar import Response, get
+
+from turnlog import wire
+from turnlog.core import access
+from turnlog.core.items import RunStatus
+from turnlog.core.lifecycle import State
+from turnlog.errors import Invalid
+from turnlog.store import search
+from turnlog.store.queries import ConversationFilter
+from turnlog_services.console import session
+from turnlog_services.console.pages import Page, page
+from turnlog_services.console.transcript import Scene
+from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.routes import Text
+
+_PAGE = 50
+# A search reads this many conversations at a time, and starts no batch after this long.
+_BATCH, _SEARCH_SECONDS = 2500, 0.2
+
+
+class Found(NamedTuple):
+    conversations: list[wire.ConversationEntry]
+    next: str | None
+    # The words around each match, by tenant and id.
+    excerpts: dict[tuple[str, str], str]
+    # The search ran out of time before it had a page.
+    unfinished: bool = False
+
+
+def _filter(asked: dict[str, str]) -> ConversationFilter:
+    wanted: dict[str, Any] = dict(asked)
+    for name in asked.keys() & {"since", "until"}:
+        try:
+            moment = datetime.fromisoformat(asked[name])
+            wanted[name] = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise Invalid(f"`{name}` must be a time, such as 2026-02-14T09:00.") from None
+    return msgspec.convert(wanted, ConversationFilter)
+
+
+async def _search(
+    request: ApiRequest, wanted: ConversationFilter, text: str, after: str | None
+) -> Found:
+    """Look through what the viewer's list holds, newest first."""
+    api, deadline = request.api, time.monotonic() + _SEARCH_SECONDS
+    while True:
+        batch = await api.list_conversations(request.user, wanted, after, _BATCH)
+        excerpts = await search.excerpts(api.database, batch.conversations, text)
+        hits = [n for n, c in enumerate(batch.conversations) if (c.tenant, c.id) in excerpts]
+        if len(hits) > _PAGE:
+            batch = await api.list_conversations(request.user, wanted, after, hits[_PAGE])
+        matches = [c for c in batch.conversations if (c.tenant, c.id) in excerpts]
+        after = batch.next
+        if matches or after is None or time.monotonic() > deadline:
+            return Found(matches, after, excerpts, after is not None and len(matches) < _PAGE)
+
+
+@get("/")
+async def conversations(request: ApiRequest, after: Text = None) -> Page:
+    names = ("q", *ConversationFilter.__struct_fields__)
+    asked = {name: text for name in names if (text := request.query_params.get(name, "").strip())}
+    wanted = _filter(asked)
+    if "q" in asked:
+        found = await _search(request, wanted, asked["q"], after)
+    else:
+        listed = await request.api.list_conversations(request.user, wanted, after, _PAGE)
+        found = Found(listed.conversations, listed.next, {})
+    return await page(
+        request,
+        "conversations.html",
+        found=found,
+        rows=[
+            (entry, Scene(entry.id, request.user, entry.tenant)) for entry in found.conversations
+        ],
+        asked=asked,
+        older=found.next and "/?" + urlencode({**asked, "after": found.next}),
+        agents=request.api.agents().agents,
+        statuses=get_args(RunStatus),
+        states=get_args(State),
+        all_tenants=request.user.tenant == access.ALL_TENANTS,
+        fresh=Scene(secrets.token_hex(6), request.user),
+    )
+
+
+@get("/inbox")
+async def inbox(request: ApiRequest, after: Text = None) -> Page:
+    waiting = await request.api.list_approvals(request.user, None, after, _PAGE)
+    return await page(
+        request,
+        "inbox.html",
+        entries=[
+            (call, Scene(call.conversation, request.user, call.tenant, live=True))
+            for call in waiting.approvals
+        ],
+        newer=waiting.next and "/inbox?" + urlencode({"after": waiting.next}),
+    )
+
+
+@get("/inbox/count")
+async def inbox_count(request: ApiRequest) -> Response[str]:
+    waiting = await request.api.list_approvals(request.user, None, None, _PAGE)
+    count = f"{len(waiting.approvals) or ''}{'+' if waiting.next else ''}"
+    return Response(count, media_type="text/plain", headers=session.HEADERS)
+
+
+HANDLERS = [conversations, inbox, inbox_count]

@@ -1,0 +1,76 @@
+"""The frame of every page, and its navigation.
+
+To add a page: write a template that extends `layout.html`, or `conversation_layout.html` for a tab
+of a conversation, and a handler that returns `await page(...)`. List the handler in `routes.py`,
+and give it an entry in `NAVIGATION` or `TABS`.
+"""
+
+import asyncio
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from litestar import Request, Response
+
+from turnlog.core import access, jsontext
+from turnlog_services.console import session
+from turnlog_services.console.rendering import ASSETS, ASSETS_VERSION, document
+from turnlog_services.console.transcript import Scene
+from turnlog_services.gateway.http import ApiRequest, describe, problem
+
+
+class Entry(NamedTuple):
+    label: str
+    path: str
+    icon: str = ""
+    operators_only: bool = False
+
+
+NAVIGATION = [Entry("Conversations", "/", "conversations"), Entry("Inbox", "/inbox", "inbox")]
+# Their paths follow /c/{id}.
+TABS = [Entry("Transcript", ""), Entry("Events", "/events", operators_only=True)]
+
+Page = Response[str]
+
+
+def _page(request: Request[Any, Any, Any], template: str, status: int, **values: Any) -> Page:
+    user = request.scope.get("user")
+    operator = user is not None and access.is_operator(user)
+    html = document(
+        template,
+        user=user,
+        operator=operator,
+        actor=user and session.actor(user),
+        path=request.url.path,
+        assets=f"/static/{ASSETS_VERSION}",
+        modules=[name for name in ASSETS if name.endswith(".js")],
+        navigation=[entry for entry in NAVIGATION if operator or not entry.operators_only],
+        tabs=[entry for entry in TABS if operator or not entry.operators_only],
+        **values,
+    )
+    return Response(str(html), status_code=status, media_type="text/html", headers=session.HEADERS)
+
+
+async def page(request: ApiRequest, template: str, **values: Any) -> Page:
+    """Rendered in a thread, so that a long conversation does not hold up other people's streams."""
+    return await asyncio.to_thread(_page, request, template, 200, **values)
+
+
+def refusal(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    """A problem document for the script, and a page for a person."""
+    if session.ACTOR in request.headers:
+        return problem(request, error)
+    status, detail = describe(error)
+    detail = jsontext.clean_text(detail[:2000])
+    if status == 401:
+        why = None if isinstance(error, session.SignedOut) else detail
+        welcome = why is None and request.url.path == "/"
+        return _page(request, "signed_out.html", 200 if welcome else 401, why=why)
+    title = HTTPStatus(status).phrase
+    return _page(request, "refused.html", status, title=title, detail=detail, missing=status == 404)
+
+
+async def scene_of(request: ApiRequest, id: str, tenant: str | None, **looks: bool) -> Scene:
+    """Raises NotFound unless the viewer may read the conversation."""
+    address, user = await request.address(id, tenant), request.user
+    async with request.api.reading(user, address) as (replica, _):
+        return Scene(id, user, address.tenant, access.is_user(replica.conversation, user), **looks)

@@ -1,0 +1,112 @@
+// Buttons and forms. Anything with `data-post` posts JSON there.
+
+import { byId } from "./dom.js";
+import { explain, post, request, trouble } from "./server.js";
+
+const MORE = 100_000;
+
+async function act(control, body) {
+  if (control.ariaBusy) return false;
+  const problem = control.querySelector(".problem");
+  problem?.replaceChildren();
+  control.ariaBusy = "true";
+  try {
+    await post(control.dataset.post, body);
+  } catch (error) {
+    if (problem) problem.textContent = explain(error);
+    else trouble(error);
+    return false;
+  } finally {
+    control.ariaBusy = null;
+  }
+  byId("trouble").replaceChildren();
+  dispatchEvent(new Event("refresh"));
+  if (control.dataset.then) location.assign(control.dataset.then);
+  return true;
+}
+
+// A message keeps its id until it is known to have arrived, so that sending it again is safe.
+let draft = {};
+
+async function send(form, fields) {
+  if (draft.text !== fields.text || draft.agent !== fields.agent) {
+    draft = { ...fields, id: crypto.getRandomValues(new Uint32Array(3)).join("-") };
+  }
+  if (!(await act(form, draft))) return;
+  draft = {};
+  const box = form.elements.text;
+  if (box.value.startsWith(fields.text)) box.value = box.value.slice(fields.text.length);
+  dispatchEvent(new Event("sent"));
+}
+
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.dataset.post) return;
+  event.preventDefault();
+  const fields = Object.fromEntries(new FormData(form, event.submitter));
+  if (form.matches(".composer")) send(form, fields);
+  else act(form, "ran" in fields ? { ...fields, ran: fields.ran === "true" } : fields);
+});
+
+function edit(form, on) {
+  const { args } = form.elements;
+  form.toggleAttribute("data-editing", on);
+  form.querySelector(".problem").replaceChildren();
+  args.value = args.defaultValue;
+  (on ? args : form.querySelector("[data-edit=on]")).focus();
+}
+
+// The characters that each "Show more" has yet to show.
+const unshown = new WeakMap();
+
+async function showMore(button) {
+  if (!unshown.has(button)) {
+    const { more, from } = button.dataset;
+    // The server counts code points.
+    const start = new RegExp(`^.{${from}}`, "su");
+    unshown.set(button, request(more).then(async (r) => ({ text: (await r.text()).replace(start, "") })));
+  }
+  const left = await unshown.get(button);
+  const end = left.text.codePointAt(MORE - 1) > 0xffff ? MORE + 1 : MORE;
+  const part = Object.assign(document.createElement("div"), { textContent: left.text.slice(0, end) });
+  left.text = left.text.slice(end);
+  button.closest(".field").querySelector(".rest").append(part);
+  button.hidden = !left.text;
+}
+
+addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.dataset.post) act(button, JSON.parse(button.dataset.body ?? "{}"));
+  if (button?.dataset.edit) edit(button.form, button.dataset.edit === "on");
+  if (button?.dataset.more) {
+    showMore(button).catch((error) => {
+      unshown.delete(button);
+      trouble(error);
+    });
+  }
+});
+
+addEventListener("keydown", (event) => {
+  const { target, key } = event;
+  if (event.isComposing) return;
+  if (key === "Enter" && !event.shiftKey && target.matches(".composer textarea")) {
+    event.preventDefault();
+    target.form.requestSubmit();
+  }
+  if (key === "Escape" && target.matches("[data-editing] textarea")) edit(target.form, false);
+});
+
+addEventListener("change", ({ target }) => {
+  // Not while the keyboard is stepping through the options.
+  if (target.matches(".filters select:hover")) target.form.requestSubmit();
+});
+
+addEventListener(
+  "toggle",
+  ({ target }) => {
+    if (!target.open || !target.dataset.expanded) return;
+    // It is a statistic, so the reader is not bothered if it is refused.
+    post(target.dataset.expanded, { kind: "expanded", call: target.parentElement.dataset.call }).catch(() => {});
+  },
+  { capture: true },
+);

@@ -1,0 +1,115 @@
+"""States, values and times in the words that the pages use."""
+
+import json
+import re
+import unicodedata
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import msgspec
+from markupsafe import Markup, escape
+
+from turnlog.core import view
+
+# How much of a value a card holds. The rest is loaded on demand.
+PREVIEW = 3000
+
+_STATES = {"awaiting_approval": "Awaiting approval"}
+_REASONS = {
+    "truncated": "cut off by the token limit",
+    "tool_error": "the tool raised an error",
+    "needs_approval": "it now needs approval",
+    "expired": "nobody decided in time",
+    "timeout": "timed out",
+    "user": "stopped",
+    "interrupted": "its turn broke off",
+}
+_UNUSUAL = re.compile(r"[^\n -~]")
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*"(?::|(?=,?$)))', re.MULTILINE)
+
+
+def state(name: str) -> str:
+    return _STATES.get(name) or name.capitalize()
+
+
+def status(name: str) -> str:
+    """Of a run."""
+    return "Stopped" if name == "cancelled" else name.capitalize()
+
+
+def reason(name: str) -> str:
+    return _REASONS.get(name) or name.replace("_", " ")
+
+
+def owner(name: str) -> str:
+    return name.removeprefix("user:") if name.startswith("user:") else f"the role {name}"
+
+
+def duration(ms: float) -> str:
+    if ms < 1000:
+        return f"{max(ms, 0):.0f}ms"
+    if ms < 60_000:
+        return f"{ms / 1000:.1f}s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes}m {seconds}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60}m"
+
+
+def between(start: datetime, end: datetime) -> float:
+    return (end - start).total_seconds() * 1000
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    hidden = unicodedata.category(found[0]) in ("Cf", "Cc", "Co", "Zl", "Zp")
+    return json.dumps(found[0])[1:-1] if hidden else found[0]
+
+
+def visible(text: str) -> str:
+    """With escapes for characters that would hide or reorder what an approver reads."""
+    return _UNUSUAL.sub(_spell_out, text)
+
+
+def pretty(value: Any) -> str:
+    """A text as it is, and anything else as indented JSON."""
+    if isinstance(value, str):
+        return value
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def compact(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def coloured(text: str) -> Markup:
+    """Indented JSON with its keys and strings marked."""
+    parts = [str(escape(part)) for part in _TOKEN.split(text)]
+    parts[1::2] = (
+        f'<span class="{"key" if part.endswith(":") else "string"}">{part}</span>'
+        for part in parts[1::2]
+    )
+    return Markup("".join(parts))
+
+
+def brief(call: view.Call) -> str:
+    """A call's arguments on one line."""
+    if call.args is None:
+        return call.args_text[:120]
+    pairs = (
+        f"{name[:60]}: {(value if isinstance(value, str) else json.dumps(value))[:120]}"
+        for name, value in islice(call.args.items(), 6)
+    )
+    return visible(", ".join(pairs))
+
+
+def parts(call: view.Call) -> dict[str, Any]:
+    """The values on a card that may be too long for it, by their name in an address."""
+    found = {
+        "arguments": call.args_text if call.args is None else call.args,
+        "result": call.result,
+        "error": call.error,
+        "detail": call.detail,
+        "proposed": call.approval and call.approval.proposed_args,
+    }
+    for number, resolution in enumerate(call.resolutions):
+        found[f"resolution-{number}"] = resolution.error or resolution.result
+    return found
