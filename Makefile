@@ -20,7 +20,7 @@ $(INSTALLED): pyproject.toml uv.lock | $(filter .tools/%,$(UV))
 demo: install
 	@$(BIN)/turnlog demo
 
-test: install
+test: install browser
 	$(BIN)/pytest
 
 lint: install
@@ -64,3 +64,11 @@ SEED ?= 1
 .PHONY: chaos
 chaos: install
 	CHAOS_RUNS=1000 CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/crashes/test_chaos.py
+
+# The console's tests need a Chromium. This installs one only if the machine has none.
+.PHONY: browser screenshot
+browser: install
+	$(BIN)/python -m tests.console.chromium
+
+screenshot: browser
+	$(BIN)/python -m tests.console.screenshot docs/console.png

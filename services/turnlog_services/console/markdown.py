@@ -49,6 +49,8 @@ class _Renderer(RendererHTML):
 
 
 _html = _Parser("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls=_Renderer).render
+# The parser compiles its rules on first use, which is not safe from two threads at once.
+_html("*a*")
 
 
 class Growing:

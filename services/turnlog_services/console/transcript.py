@@ -56,23 +56,21 @@ class Piece(NamedTuple):
 
 
 class Setback(NamedTuple):
-    """A tool that failed in a run, and whether a later turn's call of it succeeded."""
+    """A tool that failed in a run, and what succeeded in a later turn: itself, or else another."""
 
     name: str
     times: int
-    recovered: bool
+    then: str | None
 
 
-def setbacks(calls: list[view.Call]) -> list[Setback]:
+def setbacks(calls: list[view.Call]) -> Iterator[Setback]:
     failed: dict[str, list[int]] = {}
     for call in calls:
         if call.state == "failed" or call.reason == "timeout":
             failed.setdefault(call.name, []).append(call.turn)
-    succeeded = {call.name: call.turn for call in calls if call.state == "succeeded"}
-    return [
-        Setback(name, len(turns), succeeded.get(name, -1) > turns[-1])
-        for name, turns in failed.items()
-    ]
+    for name, turns in failed.items():
+        later = [call.name for call in calls if call.state == "succeeded" and call.turn > turns[-1]]
+        yield Setback(name, len(turns), name if name in later else next(iter(later), None))
 
 
 def block_id(block: view.Block | view.Delta) -> str:

@@ -25,7 +25,7 @@ export function announce(words) {
 }
 
 // The attributes that hold what the person did.
-const THEIRS = new Set(["open", "data-editing", "aria-busy", "style"]);
+const THEIRS = new Set(["open", "data-editing", "aria-busy", "hidden", "style"]);
 
 const PARTS = /^(panel|field) /;
 const kind = (node) => `${node.nodeName} ${node.id ?? ""} ${PARTS.test(node.className) ? node.className : ""}`;

@@ -1,0 +1,46 @@
+import pytest
+from axe_playwright_python.async_playwright import Axe
+
+from tests.console.site import REFUND, button, reaches
+from turnlog.testing import Call, Reply, Thinking
+from turnlog_services.console import standalone
+
+OPEN_ALL = "document.querySelectorAll('details').forEach((each) => each.open = true)"
+
+
+async def check(page):
+    await page.evaluate(OPEN_ALL)
+    violations = (await Axe().run(page)).response["violations"]
+    serious = [
+        (each["id"], [node["html"] for node in each["nodes"]])
+        for each in violations
+        if each["impact"] in ("serious", "critical")
+    ]
+    assert serious == [], page.url
+    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
+async def test_no_page_has_a_serious_violation_or_scrolls_sideways(site, scheme, width):
+    answer = "## Paid\n\n[Link](https://example.com), `code`\n\n> quote\n\n| a |\n|---|\n| 1 |"
+    lookups = (Call("get_invoice", {"id": id}) for id in ("bad", "INV-1" * 40))
+    site.script(
+        Reply(Thinking("Hm."), *lookups, Call("dump", {"size": 4000})),
+        Reply(answer, stop="length"),
+        Reply(REFUND),
+    )
+    await site.app.ask("Is it paid?")
+    view = await site.app.ask("Refund it.")
+    page = await site.open("/", color_scheme=scheme, viewport={"width": width, "height": 800})
+    await check(page)
+    for path in ("/", "/inbox", "/c/test/calls/4.0", "/c/test/events", "/c/none", "/c/test"):
+        await page.goto(f"{site.url}{path}?token={site.operator}")
+        await check(page)
+    await button(page, "Edit").click()
+    await check(page)
+    await page.goto(f"{site.url}/c/test?token={site.user}")
+    await reaches(page, "awaiting_approval", "4.0")
+    await check(page)
+    ticket = await page.context.new_page()
+    await ticket.set_content(standalone.page(view))
+    await check(ticket)
