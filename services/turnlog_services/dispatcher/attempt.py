@@ -33,7 +33,8 @@ _PROGRESS_SECONDS = 0.1
 def _storable(value: Any, limit: int) -> Any:
     """`value` as clean JSON. Raises ValueError or TypeError if it has none within the limit."""
     if not (isinstance(value, str | bytes) and len(value) > limit):
-        value = jsontext.clean(to_jsonable_python(value, inf_nan_mode="strings"))
+        # Cleaned first too, since Pydantic refuses half a surrogate pair in a key.
+        value = jsontext.clean(to_jsonable_python(jsontext.clean(value), inf_nan_mode="strings"))
         if len(jsontext.dumps(value)) <= limit:
             return value
     raise ValueError(f"it is larger than the limit of {limit} bytes")
@@ -63,7 +64,8 @@ class Attempt:
             self._on_progress, value
         )
         keywords = self._tool.signature.keywords(args, context)
-        job = self._job = self._host.start(partial(self._tool.function, **keywords))
+        agent = self._host.app.agents[self._run.agent]
+        job = self._job = self._host.start(agent, partial(self._tool.function, **keywords))
         self._replica.listeners[self._on_change] = None
         try:
             either: list[asyncio.Future[Any]] = [job.outcome, self._stopped]

@@ -110,7 +110,7 @@ class Ingest:
         try:
             given = run.user, address.conversation, self._host.deps(agent)
             instructions = jsontext.clean_text(
-                await self._host.evaluate(agent.instructions, *given)
+                await self._host.evaluate(agent, agent.instructions, *given)
             )
         except Exception as error:
             logger.error("instructions_failed", agent=agent.name, error=type(error).__name__)

@@ -2,6 +2,9 @@
 
 Coroutines and lifespans share one event loop of their own, so a tool that blocks delays no stream
 and no lease. Each call of a plain function has its own thread.
+
+The loop is shared because clients and locks belong to the loop that first used them. While a
+coroutine blocks it, the calls of an agent with no lifespan start on loops of their own instead.
 """
 
 import asyncio
@@ -10,17 +13,23 @@ import inspect
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import structlog
 import uvloop
 
 from turnlog.app.agent import Agent
 from turnlog.app.app import App
 from turnlog.errors import TurnlogError
 
+logger = structlog.get_logger()
+
 # For what an app computes on the way to a turn or a call, such as an approval's owner.
 RULE_SECONDS = 30
 _EXIT_SECONDS = 10
+# Counted in ticks of our own loop, so that a frozen or busy process is not taken for a block.
+_BLOCKED_TICKS, _TICK_SECONDS = 10, 0.05
 
 
 class Outcome(NamedTuple):
@@ -29,21 +38,28 @@ class Outcome(NamedTuple):
     ms: int = 0
 
 
+def _in_thread(function: Callable[[], object]) -> None:
+    # A daemon, since a tool that hangs must not keep the process from exiting.
+    threading.Thread(target=function, name="turnlog-app", daemon=True).start()
+
+
 class Job:
     """One call of the app's code. `outcome` is set when that has really ended."""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, function: Callable[..., Any], *args: Any
+        self, loop: asyncio.AbstractEventLoop, function: Callable[[], Any], *, movable: bool
     ) -> None:
-        self._caller, self._loop = asyncio.get_running_loop(), loop
+        self._caller, self._loop, self._movable = asyncio.get_running_loop(), loop, movable
         self.outcome: asyncio.Future[Outcome] = self._caller.create_future()
         self._began = time.perf_counter()
+        # Whichever loop takes this runs the coroutine, so that it never starts twice.
+        self._taken = threading.Lock()
         self._task: asyncio.Task[None] | None = None
+        self._cancelled = False
         if inspect.iscoroutinefunction(function):
-            loop.call_soon_threadsafe(self._start, lambda: function(*args))
+            self._offer(function)
         else:
-            # A daemon, since a tool that hangs must not keep the process from exiting.
-            threading.Thread(target=self._call, args=(function, args), daemon=True).start()
+            _in_thread(partial(self._call, function))
 
     @property
     def ms(self) -> int:
@@ -51,34 +67,57 @@ class Job:
 
     def cancel(self) -> None:
         """Cancels a coroutine. A thread goes on."""
-        self._loop.call_soon_threadsafe(
-            self._loop.call_soon, lambda: self._task and self._task.cancel()
-        )
+        self._cancelled = True
+        if task := self._task:
+            with contextlib.suppress(RuntimeError):  # Its loop has ended, and so has it.
+                task.get_loop().call_soon_threadsafe(task.cancel)
 
-    def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def _call(self, function: Callable[[], Any]) -> None:
         try:
-            value = function(*args)
+            value = function()
         except BaseException as error:
             return self._end(Outcome(error=error))
         if inspect.isawaitable(value):
-            self._loop.call_soon_threadsafe(self._start, lambda: value)
+            self._tell(self._offer, lambda: value)
         else:
             self._end(Outcome(value))
         return None
 
+    def _offer(self, begin: Callable[[], Awaitable[Any]]) -> None:
+        self._loop.call_soon_threadsafe(self._start, begin)
+        if self._movable:
+            self._watch(begin, _BLOCKED_TICKS)
+
     def _start(self, begin: Callable[[], Awaitable[Any]]) -> None:
-        self._task = self._loop.create_task(self._await(begin))
+        async def take() -> None:
+            # In the task's first step: another task may block the loop before that.
+            if self._taken.acquire(blocking=False):
+                await self._await(begin)
+
+        self._offered = self._loop.create_task(take())
+
+    def _watch(self, begin: Callable[[], Awaitable[Any]], ticks: int) -> None:
+        if ticks and not self._taken.locked():
+            self._caller.call_later(_TICK_SECONDS, self._watch, begin, ticks - 1)
+        elif self._taken.acquire(blocking=False):
+            logger.warning("app_loop_blocked", remedy="Make the tool that blocks a plain def.")
+            _in_thread(lambda: uvloop.run(self._await(begin)))
 
     async def _await(self, begin: Callable[[], Awaitable[Any]]) -> None:
+        self._task = asyncio.current_task()
         try:
+            if self._cancelled:
+                raise asyncio.CancelledError
             self._end(Outcome(await begin()))
         except BaseException as error:
             self._end(Outcome(error=error))
 
     def _end(self, outcome: Outcome) -> None:
-        outcome = outcome._replace(ms=self.ms)
+        self._tell(self._deliver, outcome._replace(ms=self.ms))
+
+    def _tell(self, callback: Callable[[Any], None], value: Any) -> None:
         with contextlib.suppress(RuntimeError):  # The services have stopped.
-            self._caller.call_soon_threadsafe(self._deliver, outcome)
+            self._caller.call_soon_threadsafe(callback, value)
 
     def _deliver(self, outcome: Outcome) -> None:
         if not self.outcome.done():
@@ -89,15 +128,16 @@ class Host:
     def __init__(self, app: App) -> None:
         self.app = app
         self._loop = uvloop.new_event_loop()
-        self._deps: dict[int, Any] = {}
+        self._deps: dict[str, Any] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, app: App) -> AsyncIterator["Host"]:
         host = cls(app)
-        threading.Thread(target=host._run, name="turnlog-app", daemon=True).start()
+        _in_thread(host._run)
         loop, entered = asyncio.get_running_loop(), asyncio.Event()
-        lifespans = host.start(host._live, lambda: loop.call_soon_threadsafe(entered.set))
+        live = partial(host._live, lambda: loop.call_soon_threadsafe(entered.set))
+        lifespans = Job(host._loop, live, movable=False)
         lifespans.outcome.add_done_callback(lambda _: entered.set())
         try:
             await entered.wait()
@@ -119,29 +159,34 @@ class Host:
         # One task enters and leaves them, as task groups and cancel scopes require.
         async with contextlib.AsyncExitStack() as stack:
             for agent in self.app.agents.values():
-                lifespan = agent.lifespan
-                if lifespan is not None and id(lifespan) not in self._deps:
-                    entered = isinstance(lifespan, contextlib.AbstractAsyncContextManager)
-                    manager = lifespan if entered else lifespan()  # type: ignore[operator]
-                    self._deps[id(lifespan)] = await stack.enter_async_context(manager)  # type: ignore[arg-type]
+                # By equality: each `pools.open` is a new object for the same method.
+                first = next(a for a in self.app.agents.values() if a.lifespan == agent.lifespan)
+                if first is not agent:
+                    self._deps[agent.name] = self.deps(first)
+                elif isinstance(agent.lifespan, contextlib.AbstractAsyncContextManager):
+                    self._deps[agent.name] = await stack.enter_async_context(agent.lifespan)
+                elif agent.lifespan is not None:
+                    self._deps[agent.name] = await stack.enter_async_context(agent.lifespan())
             on_entered()
             # Leave them normally, so that what follows a bare `yield` runs.
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.Future()
 
     def deps(self, agent: Agent) -> Any:
-        return self._deps.get(id(agent.lifespan))
+        return self._deps.get(agent.name)
 
-    def start(self, function: Callable[..., Any], *args: Any) -> Job:
-        return Job(self._loop, function, *args)
+    def start(self, agent: Agent, function: Callable[[], Any]) -> Job:
+        return Job(self._loop, function, movable=agent.lifespan is None)
 
-    async def evaluate(self, rule: Any, *args: Any) -> Any:
+    async def evaluate(self, agent: Agent, rule: Any, *args: Any) -> Any:
         """A constant as it is, or what a function gives. Raises what the function does."""
         if not callable(rule):
             return rule
-        job = self.start(rule, *args)
+        job = self.start(agent, partial(rule, *args))
         try:
             value, error, _ = await asyncio.wait_for(job.outcome, RULE_SECONDS)
+        except TimeoutError:
+            raise TimeoutError(f"{rule!r} gave no answer within {RULE_SECONDS} s.") from None
         finally:
             job.cancel()
         if error is not None:

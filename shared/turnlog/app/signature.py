@@ -2,9 +2,13 @@
 
 import inspect
 import math
+import re
+import sys
+import types
 import typing
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any
 
 import docstring_parser
@@ -29,6 +33,7 @@ _WANTED: dict[str, type] = {
     "tuple_type": list,
     "set_type": list,
 }
+_NUMBER = re.compile(r"[-+]?[0-9.]+")
 _REPAIR_ROUNDS = 4
 _ERRORS_TOLD = 10
 
@@ -38,9 +43,33 @@ class _NoTitles(GenerateJsonSchema):
         return False
 
 
-def check_parameters(function: Callable[..., Any]) -> None:
-    name = getattr(function, "__name__", repr(function))
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+def layers(function: Any) -> list[Any]:
+    """A function, and in turn whatever each decorator or partial wraps."""
+    inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", 0)
+    return [function, *layers(inner)] if inner else [function]
+
+
+def _named(function: Any) -> Any:
+    """A partial has no name or docstring of its own, unless it was given them."""
+    while isinstance(function, partial) and not hasattr(function, "__name__"):
+        function = function.func
+    return function
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(_named(function), "__name__", type(function).__name__))
+
+
+def doc_of(function: Callable[..., Any]) -> str | None:
+    return inspect.getdoc(_named(function))
+
+
+def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Those that are left to pass. What a partial has bound is not the model's to see or set."""
+    name = name_of(function)
+    bound = {key for each in layers(function) if isinstance(each, partial) for key in each.keywords}
+    left = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    for position, parameter in enumerate(left):
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TurnlogError(f"Tool {name}: a model cannot pass {parameter} by name.")
         receiver = position == 0 and parameter.name in ("self", "cls")
@@ -49,12 +78,22 @@ def check_parameters(function: Callable[..., Any]) -> None:
                 f"Tool {name}: the parameter {parameter.name!r} has no type hint. "
                 f"The model's schema is made from hints, such as `{parameter.name}: str`."
             )
+    return left
+
+
+def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One at a time: the other hints may name what is imported only for a type checker."""
+    if parameter.annotation is parameter.empty:
+        raise TurnlogError(f"Tool {name_of(function)} is a method: pass it from an instance.")
+    inner = layers(function)[-1]
+    scope = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
 
 
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        check_parameters(function)
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        docstring = docstring_parser.parse(doc_of(function) or "")
         self.description = (docstring.description or "").strip()
         described = {parameter.arg_name: parameter.description for parameter in docstring.params}
         self._context: list[str] = []
@@ -62,8 +101,8 @@ class Signature:
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         try:
-            for parameter in inspect.signature(function, eval_str=True).parameters.values():
-                hint = parameter.annotation
+            for parameter in parameters(function):
+                hint = _hint(function, parameter)
                 if hint is CallContext or CallContext in typing.get_args(hint):
                     self._context.append(parameter.name)
                     continue
@@ -89,8 +128,7 @@ class Signature:
             args = jsontext.loads(jsontext.dumps(args))
             if not sum(_coerce_at(args, error) for error in errors):
                 break
-        # Lax mode would read true as 1 and "no" as false. For other types it loses nothing.
-        if not any(_WANTED.get(error["type"]) in (int, float, bool) for error in errors):
+        if not any(map(_would_guess, errors)):
             errors = self._errors(args, strict=False)
         if not errors:
             return args
@@ -113,6 +151,15 @@ class Signature:
         return self.values(args) | dict.fromkeys(self._context, call)
 
 
+def _would_guess(error: ErrorDetails) -> bool:
+    """Lax mode reads true as 1, "no" as false, and 20260214 as a moment in 1970."""
+    kind, value = error["type"], error["input"]
+    is_number = isinstance(value, int | float) or bool(_NUMBER.fullmatch(str(value)[:40]))
+    is_time = kind.startswith(("date", "time"))
+    lossy = _WANTED.get(kind) in (int, float, bool)
+    return lossy or isinstance(value, bool) or (is_time and is_number)
+
+
 def _coerce_at(args: dict[str, Any], error: ErrorDetails) -> bool:
     parent: Any = None
     value: Any = args
@@ -122,7 +169,7 @@ def _coerce_at(args: dict[str, Any], error: ErrorDetails) -> bool:
         if (
             step in value
             if isinstance(value, dict)
-            else isinstance(value, list) and type(step) is int
+            else isinstance(value, list) and step in range(len(value))
         ):
             parent, key, value = value, step, value[step]
     if parent is None or value != error["input"]:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar, overload
+from typing import Any, TypeGuard, TypeVar, overload
 
 from turnlog.app.context import CallContext
-from turnlog.app.signature import Signature, check_parameters
+from turnlog.app.signature import Signature, doc_of, layers, name_of, parameters
 from turnlog.core.events import Policy
 from turnlog.core.history import ToolSpec
 from turnlog.errors import TurnlogError
@@ -20,6 +20,7 @@ T = TypeVar("T")
 Rule = Callable[[dict[str, Any], CallContext], T | Awaitable[T]]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MAX_OWNER = 300
 _OPTIONS = "__turnlog_tool__"
 _LONGEST = timedelta(days=3650).total_seconds()
 
@@ -31,6 +32,10 @@ def _seconds(what: str, duration: float | timedelta) -> float:
             f"{what} must be a positive time of at most ten years, not {duration!r}."
         )
     return seconds
+
+
+def is_owner(owner: object) -> TypeGuard[str]:
+    return isinstance(owner, str) and 0 < len(owner) <= _MAX_OWNER and owner.isprintable()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +55,11 @@ class Approval:
 
     def __post_init__(self) -> None:
         _seconds("Approval(expires=...)", self.expires)
+        # `when=None` would read as "never", and let every call through.
+        if not (isinstance(self.when, bool) or callable(self.when)):
+            raise TurnlogError(f"Approval(when=...) takes a bool or a function, not {self.when!r}.")
+        if not (self.owner is None or callable(self.owner) or is_owner(self.owner)):
+            raise TurnlogError(f"Approval(owner=...) is a role or 'user:ID', not {self.owner!r}.")
 
     @property
     def expires_ms(self) -> int:
@@ -122,18 +132,21 @@ def tool(
     )
 
     def declare(function: F) -> F:
-        check_parameters(function)
+        if not callable(function):
+            raise TurnlogError(f"@tool takes its options by name, such as name={function!r}.")
+        parameters(function)
 
         # A wrapper, so that declaring one function twice, with and without an approval, is safe.
-        @functools.wraps(function)
+        @functools.wraps(function, updated=())
         def plain(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
-        @functools.wraps(function)
+        @functools.wraps(function, updated=())
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             return await function(*args, **kwargs)
 
         declared: Any = awaited if inspect.iscoroutinefunction(function) else plain
+        declared.__name__, declared.__doc__ = name_of(function), doc_of(function)
         setattr(declared, _OPTIONS, options)
         return declared  # type: ignore[no-any-return]
 
@@ -147,14 +160,16 @@ class Tool:
         if not callable(function):
             raise TurnlogError(f"A tool must be a function, not {function!r}.")
         self.function = function
-        self.options: Options = getattr(function, _OPTIONS, Options())
-        self.name = self.options.name or str(getattr(function, "__name__", function))
+        # A partial of a declared tool keeps its approval and its other options.
+        declared = (getattr(layer, _OPTIONS, None) for layer in layers(function))
+        self.options: Options = next(filter(None, declared), Options())
+        inner = layers(function)[-1]
+        self.name = self.options.name or name_of(function)
         if not _NAME.fullmatch(self.name):
             raise TurnlogError(
                 f"The tool name {self.name!r} is not allowed: use 1 to 64 letters, digits, "
                 "'_' or '-', with @tool(name=...)."
             )
-        inner = inspect.unwrap(function)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TurnlogError(
                 f"Tool {self.name} yields. Return a result, and use call.progress()."

@@ -1,5 +1,6 @@
 """An app's verdict on a call: whether it can run, with which arguments, and who must agree."""
 
+import copy
 import traceback
 from hashlib import sha256
 from typing import Any
@@ -8,7 +9,7 @@ from uuid import UUID
 from turnlog.app.app import App
 from turnlog.app.context import CallContext
 from turnlog.app.host import Host
-from turnlog.app.tools import Tool
+from turnlog.app.tools import Tool, is_owner
 from turnlog.core import jsontext, show
 from turnlog.core.address import Address
 from turnlog.core.calls import Proposal, Terms
@@ -18,7 +19,6 @@ from turnlog.errors import Invalid, ToolError
 
 MAX_ARGUMENT_BYTES = 16 << 20
 _MAX_DETAIL = 16_000
-_MAX_OWNER = 300
 
 Runnable = tuple[Tool, dict[str, Any]]
 
@@ -41,11 +41,12 @@ def context_for(host: Host, address: Address, run: Run, call: Call) -> CallConte
     return CallContext(
         id=call.id,
         conversation=address.conversation,
-        user=run.user,
+        # Copies, so that no tool can change what the fold holds.
+        user=copy.deepcopy(run.user),
         idempotency_key=str(UUID(bytes=sha256(identity.encode()).digest()[:16], version=4)),
         attempt=call.attempt or 1,
         deps=host.deps(host.app.agents[run.agent]),
-        approval=show.card(call, "owner", private=False).approval if call.approval else None,
+        approval=copy.deepcopy(show.card(call, "owner", private=False).approval),
     )
 
 
@@ -90,15 +91,16 @@ async def approval_terms(
     if approval is None:
         return None
     try:
+        agent = host.app.agents[run.agent]
         given = tool.signature.values(args), context_for(host, address, run, call)
-        if not await host.evaluate(approval.when, *given):
+        if not await host.evaluate(agent, approval.when, *given):
             return None
-        owner = await host.evaluate(approval.owner, *given)
+        owner = await host.evaluate(agent, approval.owner, *given)
         if owner is None:
             owner = f"user:{run.user.subject}"
-        if not (isinstance(owner, str) and 0 < len(owner) <= _MAX_OWNER and owner.isprintable()):
+        if not is_owner(owner):
             raise TypeError(f"An approval's owner must be a role or 'user:ID', not {owner!r}.")
-        summary = await host.evaluate(approval.summary, *given)
+        summary = await host.evaluate(agent, approval.summary, *given)
     except Exception as error:
         return failure(call.id, error, "The rule for this tool's approval failed.")
     summary = None if summary is None else jsontext.clean_text(str(summary))
@@ -123,7 +125,11 @@ async def vet(host: Host, address: Address, run: Run, call: Call, *, whole: bool
 async def recheck(host: Host, address: Address, run: Run, call: Call) -> Runnable | CallFailed:
     """Whether today's tool can run a call that an earlier deploy may have queued."""
     checked = check(host.app, run.agent, call.id, call.name, call.args or {})
-    if isinstance(checked, CallFailed) or (call.policy and call.policy.gated):
+    if isinstance(checked, CallFailed) or call.approval:
+        return checked
+    # A rule that let the call pass is evaluated only once. One that lets none pass is new.
+    approval = checked[0].options.approval
+    if call.policy and call.policy.gated and not (approval and approval.when is True):
         return checked
     terms = await approval_terms(host, address, run, call, *checked)
     if isinstance(terms, Terms):

@@ -76,6 +76,8 @@ def visible_call(c: Conversation, id: str, user: User) -> tuple[Call, Audience]:
     except NotFound:
         audience(c, user)
         raise
-    if owns(c, call, user) and not is_operator(user):
+    # Deciding one's own private call takes its arguments, and must not uncover its result.
+    done_deciding = is_user(c, user) and call.state != "awaiting_approval"
+    if owns(c, call, user) and not (is_operator(user) or done_deciding):
         return call, "owner"
     return call, audience(c, user)

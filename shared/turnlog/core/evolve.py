@@ -1,9 +1,12 @@
 """What each fact does to a conversation."""
 
+import contextlib
+
 from turnlog.core import events as e
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.items import Approval, Block, Call, Resolution, Run, Turn
 from turnlog.core.lifecycle import Reason
+from turnlog.errors import NotFound
 
 
 def evolve(c: Conversation, record: e.Facts) -> None:
@@ -69,8 +72,10 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
             c.runs[fact.run].marked_wrong = True
             c.touch(c.runs[fact.run])
         case e.FeedbackGiven(call=str(id)):
-            c.call(id).expanded = True
-            c.touch(c.call(id))
+            # A card that was never proposed exists only as long as the reader finds it.
+            with contextlib.suppress(NotFound):
+                c.call(id).expanded = True
+                c.touch(c.call(id))
 
 
 def _start_run(c: Conversation, run: Run) -> None:

@@ -28,7 +28,7 @@ def clean(value: Any, depth: int = MAX_DEPTH) -> Any:
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):
         return [clean(item, depth - 1) for item in value]
-    return {clean_text(key): clean(item, depth - 1) for key, item in value.items()}
+    return {clean(key): clean(item, depth - 1) for key, item in value.items()}
 
 
 def loads(text: str | bytes) -> Any:

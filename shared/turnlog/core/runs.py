@@ -80,7 +80,7 @@ def _stop(
 
 
 def retry(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
-    access.audience(c, user)
+    access.require_operator(c, user)
     started = [run for run in c.runs if run.started_at is not None]
     last = c.active or started[-1]
     if last.status != "failed":

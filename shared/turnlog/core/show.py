@@ -144,7 +144,7 @@ def card(call: items.Call, audience: Audience, *, private: bool) -> view.Call:
         result=call.result if full else None,
         error=call.error if full else None,
         ms=call.ms,
-        approval=_approval(call.approval, full) if call.approval else None,
+        approval=_approval(call.approval) if call.approval and full else None,
         history=[
             view.Transition(step.state, moment(step.at), step.seq, step.offset, step.reason)
             for step in call.history
@@ -157,16 +157,16 @@ def card(call: items.Call, audience: Audience, *, private: bool) -> view.Call:
     )
 
 
-def _approval(approval: items.Approval, full: bool) -> view.Approval:
+def _approval(approval: items.Approval) -> view.Approval:
     return view.Approval(
         owner=approval.owner,
         expires_at=moment(approval.expires_at),
         decision=approval.decision,
-        by=approval.by if full else None,
+        by=approval.by,
         at=maybe(approval.at),
-        comment=approval.comment if full else None,
-        proposed_args=approval.proposed_args if full else None,
-        summary=approval.summary if full else None,
+        comment=approval.comment,
+        proposed_args=approval.proposed_args,
+        summary=approval.summary,
         allow_self=approval.allow_self,
     )
 
