@@ -5,25 +5,32 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 import asyncpg
+import msgspec
 import nats
 
 from bench import processes
 from bench.connections import Pool
-from bench.measures import OnText, Subject
+from bench.formats import Block
+from bench.measures import MEASURES, Figures, OnText, Subject, ask_provider
 from bench.rig import Rig, empty_log, environment
 from bench.viewer import Viewer
 from bench.workload import PROMPT, Wrong, expect
-from turnlog import mint_token
+from turnlog import TurnlogError, mint_token
 from turnlog_services.runtime import SERVICES
 from turnlog_services.servers import Servers
 
 CLI = ["-m", "turnlog_services.cli"]
 _SETTLE_SECONDS = 300
+
+
+class Skipped(Exception):
+    """This machine cannot take the measurement."""
 
 
 def path(conversation: str, rest: str = "") -> str:
@@ -110,6 +117,29 @@ class Deployment(Subject):
     def complaints(self) -> str:
         return "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
 
+    async def measure(
+        self, name: str, count: int, seconds: float, format: str = "anthropic"
+    ) -> Figures:
+        take, mode, _ = MEASURES[name]
+        self.agent = "approval" if name == "approval" else f"{mode}-{format}"
+        return await take(self, count, seconds)
+
+    def script(self, format: str, *turns: list[Block]) -> None:
+        """What the agents named `scripted-*` are answered, before and after a tool's result."""
+        script = msgspec.json.encode({"format": format, "turns": turns})
+        ask_provider(self.provider + "/script", script)
+
+    async def fill(self, agent: str, count: int, status: str) -> None:
+        """Leave `count` new conversations, each with one run in that status."""
+        remaining = iter(range(count))
+
+        async def user() -> None:
+            for _ in remaining:
+                (await self.post(uuid4().hex, Viewer(), agent)).expect_status(status)
+
+        await asyncio.gather(*(user() for _ in range(32)))
+        await self.settle()
+
     async def post(self, conversation: str, viewer: Viewer, agent: str | None = None) -> Viewer:
         """Send a message, and view its run until it ends or waits."""
         body = {"agent": agent or self.agent, "text": PROMPT}
@@ -177,16 +207,25 @@ class Deployment(Subject):
         return {"log": log, "wal": int(wal)}
 
 
+@contextmanager
+def syncing_servers(rig: Rig) -> Iterator[Servers]:
+    """A second NATS, which syncs every write. The rig's Postgres still serves."""
+    with ExitStack() as stack:
+        try:
+            servers = stack.enter_context(Servers(rig.folder / "sync", sync_always=True))
+        except TurnlogError as error:
+            raise Skipped(str(error)) from None
+        servers.postgres.stop()
+        yield servers
+
+
 @asynccontextmanager
 async def deploy(
     rig: Rig, variant: str = "", launcher: Sequence[str] = (sys.executable,)
 ) -> AsyncIterator[Deployment]:
     """`split` gives each service a process, and `sync` makes JetStream sync every write."""
     async with AsyncExitStack() as stack:
-        servers = rig.servers
-        if variant == "sync":
-            servers = stack.enter_context(Servers(rig.folder / "sync", sync_always=True))
-            servers.postgres.stop()
+        servers = stack.enter_context(syncing_servers(rig)) if variant == "sync" else rig.servers
         empty_log(servers)
         database = await stack.enter_async_context(rig.database())
         deployment = Deployment(rig, servers, database, variant == "split", launcher)

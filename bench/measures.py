@@ -6,6 +6,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from math import ceil, sqrt
 from statistics import median
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
@@ -17,7 +18,9 @@ OnText = Callable[[str], None]
 Figures = dict[str, Any]
 
 HELD_P99_MS = 50
+# A user starts the next run when the last has ended, so a slow subject is sent fewer words.
 HELD_SHARE = 0.97
+_SEARCH_STEPS = 5
 
 
 class Subject(ABC):
@@ -128,9 +131,8 @@ async def throughput(subject: Subject, users: int, seconds: float) -> Figures:
 async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
     """Users start evenly over one run's length, then loop. Words sent in the window count."""
     ramp = PACED_RUN_SECONDS if streams > 1 else 0
-    if not ramp:
-        await warm_up(subject, 1)
-    gc.freeze()
+    ask_provider(subject.provider + "/hurry")
+    await warm_up(subject, min(streams, 8))
     opens = time.monotonic_ns() + int(ramp * 1e9)
     closes = opens + int(seconds * 1e9)
     latencies: list[float] = []
@@ -155,6 +157,9 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
     cpu, start = cpu_seconds(), time.monotonic()
     await asyncio.sleep(closes / 1e9 + 0.1 - time.monotonic())
     cores = since(cpu, cpu_seconds(), 1 / (time.monotonic() - start))
+    await asyncio.sleep(0.1)
+    # What was sent in the window has arrived, or is late anyway. The rest is only checked.
+    ask_provider(subject.provider + "/hurry")
     await asyncio.gather(*users)
     await subject.settle()
     p99 = percentile(latencies, 0.99)
@@ -166,6 +171,23 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
         "held": share >= HELD_SHARE and p99 <= HELD_P99_MS,
         "cores_by_process": cores,
     }
+
+
+async def streams(subject: Subject, first: int, seconds: float) -> Figures:
+    """The highest count held: up from `first` until one is not, then between the two."""
+    held, missed, count, steps = 0, 0, first, []
+    while count and (len(steps) < _SEARCH_STEPS or not held):
+        steps.append({"streams": count, **await paced(subject, count, seconds)})
+        held, missed = (count, missed) if steps[-1]["held"] else (held, count)
+        if not missed:
+            count = ceil(held * 1.5)
+        elif not held:
+            count = missed // 2
+        elif missed > max(held * 1.12, held + 1):
+            count = round(sqrt(held * missed))
+        else:
+            break
+    return {"held": held, "not_held": missed or None, "steps": steps}
 
 
 async def _timed(subject: Subject, runs: int, once: Callable[[], Awaitable[None]]) -> Figures:
@@ -238,6 +260,7 @@ async def growth(subject: Subject, runs: int, seconds: float) -> Figures:
 MEASURES = {
     "throughput": (throughput, "unpaced", 32),
     "paced": (paced, "paced", 1),
+    "streams": (streams, "paced", 64),
     "hop": (hop, "hop", 11),
     "approval": (approval, "unpaced", 20),
     "growth": (growth, "unpaced", 100),

@@ -8,7 +8,8 @@ gets the first. The start of the path picks the mode:
   /hop       the first turn paced and the second not: many tool hops, and no backlog in the client
   /scripted  the turns last given to POST /script, unpaced
 
-Only the Anthropic format can be paced. GET /stats returns and clears the counters.
+Only the Anthropic format can be paced. GET /stats returns and clears the counters. GET /hurry
+ends the pacing until the next GET /stats.
 """
 
 import asyncio
@@ -65,6 +66,7 @@ class Provider:
         self.loop = asyncio.get_running_loop()
         self.ids = count(time.time_ns())
         self.script: list[bytes] = []
+        self.hurried = False
         self.turn_ends: dict[bytes, int] = {}
         self.hops_ms: list[float] = []
         self.requests = self.sent_bytes = self.last_messages = 0
@@ -76,6 +78,7 @@ class Provider:
         if format := _PATHS.get(parts[-1]):
             self.respond(transport, parts[1], format, body)
             return
+        self.hurried = path == b"/hurry"
         if path == b"/script":
             script = msgspec.json.decode(body, type=Script)
             self.script = [b"".join(render(script.format, turn)) for turn in script.turns]
@@ -118,6 +121,8 @@ class Provider:
             transport.write(ending)
 
     def step(self, now_ms: int, streams: list[Iterator[bool]]) -> None:
+        while self.hurried and streams:
+            streams = [stream for stream in streams if next(stream, False)]
         going = [stream for stream in streams if next(stream, False)]
         due = now_ms + workload.INTERVAL_MS
         if due in self.due:
