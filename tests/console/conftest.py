@@ -9,7 +9,7 @@ from tests.console.site import Site, billing
 expect.set_options(timeout=20_000)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 async def browser():
     async with launch() as browser:
         yield browser

@@ -60,10 +60,11 @@ async def test_approve_reject_edit_and_stop_work_and_a_second_tab_follows(site, 
     await expect(button(page, "Stop")).to_be_hidden()
 
 
-async def test_a_bad_edit_is_explained_and_decides_nothing(site):
+async def test_a_stray_key_or_click_and_a_bad_edit_decide_nothing(site):
     await site.waiting()
     page = await site.open("/c/test", site.operator)
     await page.get_by_label("Comment").press("Enter")
+    await button(page, "Approve").dispatch_event("click", {"detail": 2})
     await click(page, "Edit")
     causes = {"{": "not valid JSON", "[]": "JSON object", '{"id": "A", "amount": "x"}': "amount"}
     for typed, cause in causes.items():
@@ -138,6 +139,7 @@ async def test_an_operator_resolves_a_call_that_may_have_run(site):
         site.open("/c/test", site.operator), site.open("/c/test", site.user)
     )
     await expect(card(user)).to_contain_text("may have taken effect")
+    await expect(user.locator(".chip")).to_have_text(["wire may have run"])
     await expect(button(user, "It ran")).to_have_count(0)
     await click(page, "It did not run")
     await expect(card(user)).to_contain_text("operator found that it did not run")

@@ -172,3 +172,16 @@ async def test_a_lost_connection_is_said_and_the_page_resumes(site):
     rest.set()
     await ends(page, "finished", 1)
     await same_as_reloaded(site, page)
+
+
+async def test_a_page_that_is_ahead_of_the_log_is_replaced(site):
+    page = await begin(site)
+
+    async def from_a_lost_future(route):
+        response = await route.fetch()
+        html = (await response.text()).replace("after=", "after=9").replace("Hello.", "Lost.")
+        await route.fulfill(response=response, body=html)
+
+    await page.route("**/c/test", from_a_lost_future)
+    assert "Lost." in await (await page.reload()).text()
+    await expect(page.locator("#b1-0")).to_have_text("Hello.")

@@ -66,7 +66,7 @@ class Setback(NamedTuple):
 def setbacks(calls: list[view.Call]) -> Iterator[Setback]:
     failed: dict[str, list[int]] = {}
     for call in calls:
-        if call.state == "failed" or call.reason == "timeout":
+        if (call.state == "failed" or call.reason == "timeout") and not call.may_have_run:
             failed.setdefault(call.name, []).append(call.turn)
     for name, turns in failed.items():
         later = [call.name for call in calls if call.state == "succeeded" and call.turn > turns[-1]]

@@ -74,8 +74,10 @@ async function showMore(button) {
   button.hidden = !left.text;
 }
 
-addEventListener("click", ({ target }) => {
-  const button = target.closest("button");
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  // A decided card shrinks, so the second half of a double click could land on another's button.
+  if (button?.name === "decision" && event.detail > 1) event.preventDefault();
   if (button?.dataset.post) act(button, JSON.parse(button.dataset.body ?? "{}"));
   if (button?.dataset.edit) edit(button.form, button.dataset.edit === "on");
   if (button?.dataset.more) {

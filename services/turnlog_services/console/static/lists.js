@@ -5,7 +5,7 @@ import { connected, fetchPage, poll, trouble } from "./server.js";
 
 const SETTLED = ["succeeded", "failed", "cancelled"];
 
-// A card stays where it is once it is decided, so that the next one cannot slip under a click.
+// A card stays where it is once it is decided, and shows what came of it.
 async function refresh(entries) {
   const page = await fetchPage(location.href);
   for (const entry of entries.querySelectorAll(".entry")) {
