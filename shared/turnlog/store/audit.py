@@ -1,0 +1,55 @@
+"""Reading the approvals of a period, a page at a time."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from turnlog.core.items import Call
+from turnlog.evidence.audit import AuditEntry, entry
+from turnlog.store.database import Database
+from turnlog.store.period import Period, with_conversation
+
+PAGE_ROWS = 500
+# A call's item holds its result, which can be large.
+PAGE_BYTES = 4 << 20
+
+_KEY = "announced_at, conversation, tenant, id"
+_X_KEY = "x.announced_at, x.conversation, x.tenant, x.id"
+_decode_call = msgspec.json.Decoder(Call).decode
+
+
+class AuditFilter(Period, kw_only=True):
+    """The period is that of the request for approval. `person` asked or decided."""
+
+    tool: str | None = None
+    person: str | None = None
+
+
+async def pages(database: Database, wanted: AuditFilter) -> AsyncIterator[list[AuditEntry]]:
+    """Oldest first. No connection is held between pages, so a slow reader costs nothing."""
+    position: tuple[Any, ...] = (None,)
+    while True:
+        where = wanted.where("x.requested_at").add("x.owner is not null")
+        where.add("x.name = ?", wanted.tool).add("? in (x.decided_by, x.user_id)", wanted.person)
+        where.add(f"({_X_KEY}) > (?, ?, ?, ?)", *position)
+        rows = await database.fetch(
+            f"""
+            with page as (
+                select {_X_KEY}, x.turn, x.index, x.agent, x.user_id
+                from {with_conversation("calls")}
+                where {where} order by {_X_KEY} limit {PAGE_ROWS}),
+            sized as (
+                select {_KEY}, agent, user_id, item,
+                    sum(octet_length(item)) over (order by {_KEY}) - octet_length(item) as before
+                from page join turnlog.blocks using (conversation, tenant, turn, index))
+            select * from sized where before < {PAGE_BYTES} order by {_KEY}""",
+            *where.values,
+        )
+        if not rows:
+            return
+        position = tuple(rows[-1])[:4]
+        yield [
+            entry(_decode_call(r["item"]), r["tenant"], r["conversation"], r["agent"], r["user_id"])
+            for r in rows
+        ]
