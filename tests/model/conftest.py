@@ -20,15 +20,6 @@ class Llama:
     url: str
     model: str = "smollm2"
 
-    @property
-    def env(self):
-        return {
-            "ANTHROPIC_BASE_URL": self.url,
-            "ANTHROPIC_API_KEY": "unused",
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "OPENAI_API_KEY": "unused",
-        }
-
 
 @pytest.fixture(scope="session")
 async def llama(tmp_path_factory):

@@ -1,65 +1,43 @@
 """The model garbles values, so these tests assert only structure."""
 
-import json
+import pytest
 
-import anthropic
-import openai
+from turnlog import Agent, Client, Model, mint_token, tool
+from turnlog.app.app import App
+from turnlog.settings import Settings
+from turnlog_services import runtime
 
 PROMPT = 'Call the tool get_invoice with id "INV-2291". Answer with <tool_call>.'
-MESSAGES = [{"role": "user", "content": PROMPT}]
-TOOL = {"name": "get_invoice", "description": "Look up an invoice."}
-SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 
 
-def connect_openai(llama):
-    return openai.AsyncOpenAI(base_url=llama.env["OPENAI_BASE_URL"], api_key="unused")
+@pytest.mark.parametrize("format", ["anthropic", "openai", "openai-chat"])
+async def test_a_real_model_calls_a_tool_and_takes_its_result(llama, turnlog_servers, format):
+    looked_up = []
 
+    @tool(read_only=True)
+    async def get_invoice(id: str) -> dict[str, str]:
+        """Look up an invoice."""
+        looked_up.append(id)
+        return {"status": "paid"}
 
-def assert_one_call(names, fragments):
-    assert names == ["get_invoice"]
-    assert len(fragments) > 1
-    assert isinstance(json.loads("".join(fragments))["id"], str)
-
-
-async def test_the_model_calls_a_tool_in_messages(llama):
-    tools = [TOOL | {"input_schema": SCHEMA}]
-    async with anthropic.AsyncAnthropic(base_url=llama.url, api_key="unused") as sdk:
-        stream = await sdk.messages.create(
-            model=llama.model, max_tokens=96, messages=MESSAGES, tools=tools, stream=True
-        )
-        events = [event async for event in stream]
-    blocks = [event.content_block for event in events if event.type == "content_block_start"]
-    deltas = [event.delta for event in events if event.type == "content_block_delta"]
-    assert_one_call(
-        [block.name for block in blocks if block.type == "tool_use"],
-        [delta.partial_json for delta in deltas if delta.type == "input_json_delta"],
+    base_url = llama.url if format == "anthropic" else f"{llama.url}/v1"
+    model = Model(f"{format}:{llama.model}", base_url=base_url, api_key="unused")
+    app = App([Agent("billing", model, tools=[get_invoice], max_turns=2)])
+    servers = turnlog_servers
+    settings = Settings(
+        nats_url=servers.nats_url, database_url=servers.database_url, secret=servers.secret
     )
-    assert events[-2].delta.stop_reason == "tool_use"
+    token = mint_token("olga", roles=["operator"], secret=servers.secret)
+    with runtime.listen("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        async with runtime.running(app, settings, listener=listener), Client(url, token) as client:
+            view = await client.ask(format, "billing", PROMPT)
 
-
-async def test_the_model_calls_a_tool_in_responses(llama):
-    tools = [TOOL | {"type": "function", "parameters": SCHEMA}]
-    async with connect_openai(llama) as sdk:
-        stream = await sdk.responses.create(
-            model=llama.model, input=MESSAGES, tools=tools, stream=True
-        )
-        events = [event async for event in stream]
-    assert events[-1].type == "response.completed"
-    assert_one_call(
-        [item.name for item in events[-1].response.output if item.type == "function_call"],
-        [event.delta for event in events if event.type == "response.function_call_arguments.delta"],
-    )
-
-
-async def test_the_model_calls_a_tool_in_chat_completions(llama):
-    tools = [{"type": "function", "function": TOOL | {"parameters": SCHEMA}}]
-    async with connect_openai(llama) as sdk:
-        stream = await sdk.chat.completions.create(
-            model=llama.model, messages=MESSAGES, tools=tools, stream=True
-        )
-        choices = [choice async for chunk in stream for choice in chunk.choices]
-    calls = [call.function for choice in choices for call in choice.delta.tool_calls or []]
-    assert_one_call(
-        [call.name for call in calls if call.name], [call.arguments or "" for call in calls]
-    )
-    assert choices[-1].finish_reason == "tool_calls"
+    call = view.calls[0]
+    assert (call.name, call.state, call.result) == ("get_invoice", "succeeded", {"status": "paid"})
+    assert call.args == {"id": looked_up[0]}
+    # The server accepted the request that holds the call and its result, and the model went on.
+    _, asking, answering = view.turns
+    assert asking.status == "complete"
+    assert answering.status in ("complete", "truncated")
+    assert any(block.turn == answering.turn for block in view.blocks)

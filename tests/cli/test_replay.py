@@ -1,0 +1,74 @@
+import json
+from asyncio import gather
+
+import aiohttp
+import pytest
+
+from tests.cli.process import Shell
+from turnlog.replay import capture_records, replay
+from turnlog.testing import Call, Reply, ScriptedProvider
+
+PATHS = {"anthropic": "messages", "openai": "responses", "openai-chat": "chat/completions"}
+LOOKUP = "Let me check.", Call("get_invoice", {"id": "INV-2291"})
+every_format = pytest.mark.parametrize("format", PATHS)
+
+
+async def capture(format, reply):
+    messages = [{"role": "user", "content": "Hi"}]
+    body = {"model": "m", "stream": True, "input" if format == "openai" else "messages": messages}
+    if format == "anthropic":
+        body["max_tokens"] = 99
+    headers = {"x-api-key": "any", "authorization": "Bearer any", "anthropic-version": "2023-06-01"}
+    async with (
+        ScriptedProvider(reply) as provider,
+        aiohttp.request(
+            "POST", f"{provider.url}/v1/{PATHS[format]}", json=body, headers=headers
+        ) as response,
+    ):
+        assert response.ok, await response.text()
+        return await response.read()
+
+
+@every_format
+async def test_a_whole_call_has_its_arguments_and_does_not_run(format):
+    view = replay(capture_records(await capture(format, Reply(*LOOKUP))))
+    text, call = view.blocks
+    assert (text.text, call.args) == ("Let me check.", {"id": "INV-2291"})
+    assert [step.state for step in call.history] == ["preparing", "queued"]
+    assert view.turns[-1].status == "complete"
+
+
+@every_format
+async def test_a_call_that_was_cut_off_fails_as_truncated(format):
+    view = replay(capture_records(await capture(format, Reply(*LOOKUP, stop="length"))))
+    (call,) = view.calls
+    assert (call.state, call.reason, call.args) == ("failed", "truncated", None)
+
+
+@every_format
+async def test_a_stream_without_its_end_is_a_failed_turn_that_keeps_its_text(format):
+    data = await capture(format, Reply(*LOOKUP))
+    for end in range(data.index(b"get_invoice"), data.index(b"INV-2291"), 7):
+        view = replay(capture_records(data[:end]))
+        assert (view.turns[-1].status, view.runs[0].status) == ("failed", "failed")
+        assert view.transcript[0].text == "Let me check."
+        assert all((call.state, call.args) == ("cancelled", None) for call in view.calls)
+
+
+async def test_the_command_reads_a_file_or_standard_input(tmp_path):
+    data, shell = await capture("anthropic", Reply(*LOOKUP)), Shell(tmp_path)
+    (tmp_path / "saved.sse").write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))
+    whole, early, html, absent, junk = await gather(
+        shell("replay", "saved.sse"),
+        shell("replay", "-", "--at", "5", "--json", input=data),
+        shell("replay", "saved.sse", "--html"),
+        shell("replay", "absent.sse"),
+        shell("replay", "-", input=b"hello"),
+    )
+
+    assert whole.ok == "Let me check.\n  ▸ get_invoice · id: INV-2291 · queued\n"
+    assert (early.json["seq"], early.json["turns"][-1]["status"]) == (5, "streaming")
+    assert "check." not in json.dumps(early.json)
+    assert 'data-call="1.1"' in html.ok
+    assert "Cannot read absent.sse" in absent.error
+    assert "holds no event" in junk.error
