@@ -19,6 +19,7 @@ from turnlog.core.history import history
 from turnlog.core.request import Request, difference, last_request
 from turnlog.errors import Invalid, TurnlogError
 from turnlog.live.conversations import Conversations
+from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 from turnlog.log.work import Delivery, NotYet, WorkFeed
 from turnlog.providers import build_request
@@ -65,7 +66,7 @@ class Ingest:
         worker: str,
     ) -> None:
         self._conversations, self._host, self._settings = conversations, host, settings
-        self._endpoints = endpoints
+        self._endpoints, self._pacer = endpoints, Pacer()
         log = conversations.sources.log
         self.feed = WorkFeed(log, "ingest", worker, settings.lease_seconds, SLOTS)
 
@@ -177,7 +178,7 @@ class Ingest:
 
     async def _read_turn(self, replica: Replica, number: int, model: Model, body: bytes) -> None:
         idle = model.idle_seconds or self._settings.idle_seconds
-        stream = TurnStream(replica, number, self.feed.worker, idle)
+        stream = TurnStream(replica, number, self.feed.worker, idle, self._pacer)
         ending = await stream.read(self._endpoints[model], body)
         if ending is None:
             return

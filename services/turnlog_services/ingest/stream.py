@@ -6,6 +6,7 @@ import time
 from turnlog.core.assembly import Ending
 from turnlog.errors import TooLarge
 from turnlog.live.frames import FrameWriter
+from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 from turnlog.providers import ProviderError
 from turnlog.providers.failures import CUT, failed
@@ -19,9 +20,11 @@ _CLOSING_SECONDS = 2
 
 
 class TurnStream:
-    def __init__(self, replica: Replica, turn: int, worker: str, idle_seconds: float) -> None:
+    def __init__(
+        self, replica: Replica, turn: int, worker: str, idle_seconds: float, pacer: Pacer
+    ) -> None:
         self._replica, self._turn, self._worker, self._idle = replica, turn, worker, idle_seconds
-        self._writer = FrameWriter(replica, turn)
+        self._writer = FrameWriter(replica, turn, pacer)
         # Expiring `_reading` closes the provider's connection. `_holding` gives up the turn too.
         self._holding, self._reading = asyncio.timeout(None), asyncio.timeout(None)
         self._is_reading = False

@@ -12,6 +12,7 @@ from turnlog import clock
 from turnlog.core import frames
 from turnlog.core.events import Frames
 from turnlog.errors import TooLarge, TurnlogError, Unavailable
+from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 
 MAX_FRAME_BYTES = 32 << 20
@@ -23,13 +24,13 @@ _MAX_WAITING = 256 << 10
 class FrameWriter:
     """Its owner calls `on_change` after each change of the replica, and `nudge` now and then."""
 
-    def __init__(self, replica: Replica, turn: int) -> None:
-        self._replica, self._turn = replica, turn
+    def __init__(self, replica: Replica, turn: int, pacer: Pacer) -> None:
+        self._replica, self._turn, self._pacer = replica, turn, pacer
         self._splitter = frames.Splitter()
         self._waiting = bytearray()
         self._in_flight: Frames | None = None
         self._overdue: Frames | None = None
-        self._sending: asyncio.Task[None] | None = None
+        self._due_at = 0.0
         self._landed = asyncio.Event()
         self.count = 0
         self.size = 0
@@ -44,26 +45,30 @@ class FrameWriter:
         if len(self._splitter.rest) > MAX_FRAME_BYTES or self.size > MAX_TURN_BYTES:
             self._splitter.rest.clear()
             raise TooLarge("The model provider's response is larger than the limit.")
+        due_at = self._pacer.due_at()
+        if self._waiting:
+            self._waiting += self._splitter.feed(chunk)
+            return self._drain() if len(self._waiting) > _MAX_WAITING else None
         self._waiting += self._splitter.feed(chunk)
-        if self._in_flight is None:
-            return self._send(self._pack()) if self._waiting else None
-        return self._drain() if len(self._waiting) > _MAX_WAITING else None
+        self._due_at = due_at if self.count else 0
+        if self._in_flight is None and self._waiting:
+            if not self._due_at:
+                return self._send()
+            self._pacer.schedule(self._send, due_at)
+        return None
 
     async def finish(self) -> None:
         """Store the rest, a last frame without its blank line included."""
         self._waiting += self._splitter.rest
-        if self._in_flight is None and self._waiting:
-            await self._send(self._pack())
         await self._drain()
 
     def on_change(self) -> None:
         if self._in_flight is None or self._replica.fold.frames < self.count:
             return
         self._in_flight = None
+        self._landed.set()
         if self._waiting:
-            self._sending = asyncio.create_task(self._send(self._pack()))
-        else:
-            self._landed.set()
+            self._pacer.schedule(self._send, self._due_at)
 
     async def nudge(self) -> bool:
         """Send again what was in flight at the last nudge too. False if the log has lost frames."""
@@ -78,18 +83,18 @@ class FrameWriter:
             return True
         return self._replica.fold.frames >= record.first
 
-    def _pack(self) -> Frames:
+    async def _send(self) -> None:
+        if self._in_flight is not None or not self._waiting:
+            return
         data = bytes(self._waiting)
         self._waiting.clear()
         self._in_flight = Frames(0, clock.now(), self._turn, self.count, data)
         self.count += len(frames.split(data))
-        return self._in_flight
-
-    async def _send(self, record: Frames) -> None:
         with contextlib.suppress(Unavailable):  # `nudge` comes back to it.
-            await self._replica.log.send_frames(record)
+            await self._replica.log.send_frames(self._in_flight)
 
     async def _drain(self) -> None:
-        while self._in_flight is not None:
+        while self._in_flight is not None or self._waiting:
             self._landed.clear()
+            await self._send()
             await self._landed.wait()

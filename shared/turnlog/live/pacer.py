@@ -1,0 +1,50 @@
+"""How long frames wait to be packed: not at all when the process is idle, longer as it fills.
+
+Each record costs a publish, an echo, a write to every viewer and a pass through the projector. A
+busy process therefore lets frames gather, and sends those of many turns in one write.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+# Long enough to pair the deltas of a usual model, and too short for a reader to notice.
+MAX_HOLD_SECONDS = 0.022
+# The provider chunks a second, over all turns, at which frames wait that long.
+_FULL_RATE = 5_000
+_WINDOW_SECONDS = 0.1
+_TICK_SECONDS = 0.003
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._hold = 0.0
+        self._chunks, self._window = 0, self._loop.time()
+        self._due: dict[Callable[[], Awaitable[None]], float] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def due_at(self) -> float:
+        """Count a chunk that has just arrived, and say when to send it. 0 means at once."""
+        now = self._loop.time()
+        self._chunks += 1
+        if now - self._window > _WINDOW_SECONDS:
+            load = min(self._chunks / (now - self._window) / _FULL_RATE, 1)
+            self._hold, self._chunks, self._window = load * MAX_HOLD_SECONDS, 0, now
+        return now + self._hold if self._hold >= _TICK_SECONDS else 0
+
+    def schedule(self, send: Callable[[], Awaitable[None]], at: float) -> None:
+        self._due.setdefault(send, at)
+        if self._task is None:
+            self._task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        try:
+            while self._due:
+                now = self._loop.time()
+                for send in [send for send, at in self._due.items() if at <= now]:
+                    del self._due[send]
+                    await send()
+                if self._due:
+                    await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            self._task = None
