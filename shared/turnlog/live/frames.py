@@ -5,7 +5,6 @@ one record in flight. A record counts as stored when it comes back through the r
 """
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable
 
 from turnlog import clock
@@ -90,8 +89,10 @@ class FrameWriter:
         self._waiting.clear()
         self._in_flight = Frames(0, clock.now(), self._turn, self.count, data)
         self.count += len(frames.split(data))
-        with contextlib.suppress(Unavailable):  # `nudge` comes back to it.
+        try:
             await self._replica.log.send_frames(self._in_flight)
+        except Unavailable:
+            return  # `nudge` comes back to it.
 
     async def _drain(self) -> None:
         while self._in_flight is not None or self._waiting:

@@ -21,6 +21,7 @@ from turnlog.core.decide import Command, decide
 from turnlog.core.events import Facts, Frames, Record, TurnEnded
 from turnlog.core.fold import Fold
 from turnlog.errors import Refusal, TurnlogError, Unavailable
+from turnlog.log import codec
 from turnlog.log.log import ConversationLog, Log
 from turnlog.providers import open_reader
 from turnlog.store import projection
@@ -60,12 +61,14 @@ class Replica:
         """Read it anew after each await: a reload replaces it."""
         return self.fold.conversation
 
-    async def receive(self, seq: int, previous: int, message: bytes) -> None:
+    def receive(self, seq: int, previous: int, message: bytes) -> None:
         self.size += len(message)
         try:
-            self._offer(await self._sources.log.record(seq, message), previous)
-        except TurnlogError:
-            self.sync_soon()
+            if codec.object_name(message) is None:
+                return self._offer(codec.decode(seq, message), previous)
+        except Unfoldable:
+            pass
+        return self.sync_soon()
 
     def _offer(self, record: Record, previous: int) -> None:
         if self._syncing.locked():

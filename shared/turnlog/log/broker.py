@@ -9,6 +9,7 @@ import msgspec
 import nats.errors
 import structlog
 from nats.aio.client import Client
+from nats.aio.subscription import Subscription
 
 from turnlog.errors import TurnlogError, Unavailable
 from turnlog.settings import START_PATIENCE, without_credentials
@@ -26,9 +27,41 @@ def reaching_nats() -> Iterator[None]:
         raise Unavailable(f"NATS did not answer: {str(error) or 'timeout'}") from error
 
 
+# Takes a message's subject, reply subject, body and unparsed headers.
+Receiver = Callable[[bytes, bytes, bytes, bytes | None], None]
+
+
+class _Client(Client):
+    """Hands the token path's messages over as they are parsed.
+
+    The client's own way, through a dict of headers, a queue and a task, was a fifth of the cost
+    of a record.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.receivers: dict[int, Receiver] = {}
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
+    ) -> None:
+        if receiver := self.receivers.get(sid):
+            try:
+                receiver(subject, reply, data, headers)
+            except Exception:
+                # It would end the connection's read loop.
+                logger.exception("receiver_failed")
+        else:
+            await super()._process_msg(sid, subject, reply, data, headers)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self.receivers.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
+
+
 class Broker:
     def __init__(self) -> None:
-        self.nc = Client()
+        self.nc = _Client()
         self.js = self.nc.jetstream(timeout=TIMEOUT)
         self.on_disconnect: dict[Callable[[], None], None] = {}
         self.on_reconnect: list[Callable[[], None]] = []
@@ -87,6 +120,12 @@ class Broker:
                 f"{cause or 'no answer'}"
             ) from error
         connected = True
+
+    async def subscribe(self, subject: str, receiver: Receiver) -> Subscription:
+        with reaching_nats():
+            subscription = await self.nc.subscribe(subject)
+        self.nc.receivers[subscription._id] = receiver
+        return subscription
 
     async def request(
         self, subject: str, body: bytes, headers: dict[str, str] | None = None

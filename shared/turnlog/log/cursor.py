@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import nats.errors
-from nats.aio.msg import Msg
 
 from turnlog.errors import Unavailable
 from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
@@ -21,9 +20,9 @@ class Message(NamedTuple):
     data: bytes
 
 
-def position(msg: Msg) -> tuple[int, int, int]:
+def position(reply: bytes) -> tuple[int, int, int]:
     """A delivery's stream sequence, its consumer sequence, and how many come after it."""
-    tokens = msg.reply.split(".")
+    tokens = reply.split(b".")
     seq, delivery, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
     return int(seq), int(delivery), int(pending)
 
@@ -57,8 +56,7 @@ class Cursor:
         }
         created = await broker.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
         cursor = cls(broker, stream, checked(created)["name"], created["num_pending"])
-        with reaching_nats():
-            subscription = await broker.nc.subscribe(cursor._inbox, cb=cursor._receive)
+        subscription = await broker.subscribe(cursor._inbox, cursor._receive)
         broker.on_disconnect[cursor._break] = None
         try:
             yield cursor
@@ -72,18 +70,18 @@ class Cursor:
         self._broken = True
         self._arrived.set()
 
-    async def _receive(self, msg: Msg) -> None:
-        if msg.reply:
-            seq, delivery, self.pending = position(msg)
+    def _receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        if reply:
+            seq, delivery, self.pending = position(reply)
             self._delivered += 1
             self._credit -= 1
             self._broken |= delivery != self._delivered
-            self._messages.append(Message(seq, msg.subject, msg.data))
+            self._messages.append(Message(seq, subject.decode(), data))
         else:
             # The pull is over: it expired (408) or reached its size (409), or the consumer is gone.
-            status = msg.headers or {}
+            status = headers or b""
             self._credit = 0
-            self._broken |= status.get("Status") != "408" and "MaxBytes" not in str(status)
+            self._broken |= not status.startswith(b"NATS/1.0 408") and b"MaxBytes" not in status
         self._arrived.set()
 
     async def take(self) -> list[Message]:

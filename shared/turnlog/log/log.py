@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-from nats.aio.msg import Msg
+import nats.errors
 from nats.aio.subscription import Subscription
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import Facts, Frames, Record
-from turnlog.errors import TurnlogError
+from turnlog.errors import TurnlogError, Unavailable
 from turnlog.log import codec, streams
 from turnlog.log.broker import Broker, checked, reaching_nats
 from turnlog.log.cursor import Cursor, Message
@@ -22,6 +23,7 @@ from turnlog.log.cursor import Cursor, Message
 # One server's code for a failed compare-and-swap, and a cluster's.
 _WRONG_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
+_SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*Nats-Last-Sequence: (\d+)", re.DOTALL)
 # Headers count towards the broker's limit, and it drops a client that goes past it.
 _HEADER_ROOM = 8192
 # Whatever the broker allows, a message has to fit in one of a cursor's pulls.
@@ -114,9 +116,10 @@ class ConversationLog:
 
     async def send_frames(self, record: Frames) -> None:
         """Ask for no acknowledgement: the republished record is one."""
-        message = await self._pack(record)
-        with reaching_nats():
-            await self._log.broker.nc.publish(self._frames, message)
+        try:
+            await self._log.broker.nc.publish(self._frames, await self._pack(record))
+        except nats.errors.Error as error:
+            raise Unavailable(f"NATS took no frames: {error}") from error
 
     async def append_frames(self, record: Frames) -> None:
         checked(await self._log.broker.request(self._frames, await self._pack(record)))
@@ -158,23 +161,18 @@ class ConversationLog:
         records = [record async for batch in self.batches(after, reach) for record in batch]
         return [record for record in records if record.seq <= reach]
 
-    async def subscribe(
-        self, receive: Callable[[int, int, bytes], Awaitable[None]]
-    ) -> Subscription:
+    async def subscribe(self, receive: Callable[[int, int, bytes], None]) -> Subscription:
         """Hear of each stored record: its sequence, its subject's previous one, and its bytes.
 
         Republishing can drop records, the last one included.
         """
 
-        async def on_message(msg: Msg) -> None:
-            headers = msg.headers or {}
-            await receive(
-                int(headers["Nats-Sequence"]), int(headers["Nats-Last-Sequence"]), msg.data
-            )
+        def on_message(subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+            if found := _SEQUENCES.search(headers or b""):
+                receive(int(found[1]), int(found[2]), data)
 
         subject = streams.subject(self.partition, f"{self._tokens}.*", live=True)
-        with reaching_nats():
-            return await self._log.broker.nc.subscribe(subject, cb=on_message)
+        return await self._log.broker.subscribe(subject, on_message)
 
 
 def _identity(message: Message | None) -> tuple[int, str]:

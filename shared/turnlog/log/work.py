@@ -150,7 +150,7 @@ class WorkFeed:
         await self._pull(partition)
 
     async def _take(self, handler: Handler, partition: int, msg: Msg) -> None:
-        address, seq = streams.address_of(msg.subject), position(msg)[0]
+        address, seq = streams.address_of(msg.subject), position(msg.reply.encode())[0]
         # A restored log reuses sequences, and never a record's id.
         key = f"{partition}.{seq}.{codec.facts_id(msg.data)}"
         if key in self._held:
