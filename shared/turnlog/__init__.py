@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from turnlog.app.context import CallContext
     from turnlog.app.tools import Approval, tool
     from turnlog.client import Client
-    from turnlog.core.events import User
+    from turnlog.core.events import Price, User
     from turnlog.core.view import Update, View
     from turnlog.errors import Refusal, ToolError, TurnlogError
     from turnlog.tokens import mint_token
@@ -20,6 +20,7 @@ _MODULES = {
     "CallContext": "app.context",
     "Client": "client",
     "Model": "app.agent",
+    "Price": "core.events",
     "Refusal": "errors",
     "ToolError": "errors",
     "TurnlogError": "errors",
@@ -36,6 +37,7 @@ __all__ = [
     "CallContext",
     "Client",
     "Model",
+    "Price",
     "Refusal",
     "ToolError",
     "TurnlogError",

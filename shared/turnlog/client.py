@@ -208,6 +208,29 @@ class Client:
         body = wire.FeedbackBody(kind, call, run)
         return await self.request("POST", _path(conversation, "feedback"), wire.Noted, body)
 
+    async def fork(
+        self,
+        conversation: str,
+        turn: int,
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        results: dict[str, Any] | None = None,
+        live: bool = False,
+    ) -> wire.Copied:
+        """Try again from `turn` in a sandbox. `results` replaces those of calls, by their ids."""
+        body = wire.ForkBody(turn, id, model, instructions, results or {}, live)
+        return await self.request("POST", _path(conversation, "forks"), wire.Copied, body)
+
+    async def export(self, conversation: str) -> bytes:
+        async with self.open("GET", _path(conversation, "export")) as response:
+            return await response.read()
+
+    async def import_file(self, data: bytes, *, id: str | None = None) -> wire.Copied:
+        """Load what `export` gave, under its own id unless `id` is given."""
+        return await self.request("POST", "/v1/imports", wire.Copied, data, id=id)
+
     async def agents(self) -> list[wire.AgentEntry]:
         return (await self.request("GET", "/v1/agents", wire.Agents)).agents
 
@@ -221,10 +244,11 @@ class Client:
         state: State | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        trace: str | None = None,
     ) -> AsyncIterator[wire.ConversationEntry]:
         wanted = {"user": user, "agent": agent, "status": status, "tool": tool, "state": state}
         pages = self._pages(
-            "/v1/conversations", wire.Conversations, since=since, until=until, **wanted
+            "/v1/conversations", wire.Conversations, since=since, until=until, trace=trace, **wanted
         )
         async for page in pages:
             for entry in page.conversations:
@@ -266,7 +290,7 @@ class Client:
     ) -> T:
         """Call any route, and decode its answer as `kind`."""
         try:
-            data = None if body is None else msgspec.json.encode(body)
+            data = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
         except UnicodeError:
             raise Invalid("The request holds text that is not valid Unicode.") from None
         async with self.open(method, path, data, **query) as response:

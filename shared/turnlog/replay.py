@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from turnlog import export
 from turnlog.app.vetting import parse_arguments
 from turnlog.core import events as e
 from turnlog.core import frames, runs, show
@@ -25,6 +26,14 @@ def replay(records: Iterable[e.Record], id: str = _NAME, *, at: int | None = Non
     """The view after the records, or as of the record `at`."""
     wanted = takewhile(lambda record: at is None or record.seq <= at, records)
     return show.whole(Fold(open_reader).resume(wanted).conversation, id, "operator")
+
+
+def replay_file(data: bytes, *, at: int | None = None) -> View:
+    """Of an export, or of a captured provider stream."""
+    if export.is_export(data):
+        file = export.read(data)
+        return replay(file.records, file.address.conversation, at=at)
+    return replay(capture_records(data), at=at)
 
 
 def capture_records(data: bytes) -> list[e.Record]:

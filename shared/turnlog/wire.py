@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from turnlog.core import view
-from turnlog.core.events import Decision
+from turnlog.core.events import Decision, Origin
 from turnlog.core.feed import Event
 from turnlog.core.items import RunStatus
 from turnlog.core.runs import WhenBusy
@@ -45,6 +45,25 @@ class FeedbackBody(Body):
     kind: Literal["expanded", "wrong"]
     call: str | None = None
     run: int | None = None
+
+
+class ForkBody(Body):
+    """`results` replaces the results of calls, by their ids. `live` lets tools have effects."""
+
+    turn: int
+    id: str | None = None
+    model: str | None = None
+    instructions: str | None = None
+    results: dict[str, Any] = {}
+    live: bool = False
+
+
+class Copied(Struct):
+    """A fork or an import. `created` is false if that very file was there already."""
+
+    tenant: str
+    id: str
+    created: bool
 
 
 class Accepted(Struct):
@@ -89,6 +108,7 @@ class ConversationEntry(Struct):
     seq: int
     # Why the projector cannot fold it, for operators.
     set_aside: str | None
+    origin: Origin | None
 
 
 class CallEntry(view.Call, tag="call"):

@@ -45,6 +45,8 @@ def _remarks(call: Call) -> list[str]:
         verb = {"approve": "approved", "edit": "edited", "reject": "rejected"}[approval.decision]
         by = f" by {approval.by}" if approval.by else ""
         remarks.append(f"{verb}{by}: {approval.comment}" if approval.comment else f"{verb}{by}")
+    if call.source:
+        remarks.append(f"{call.source} result")
     if call.resolutions:
         found = call.resolutions[-1]
         source = f"says {found.by}" if found.by else "known later"

@@ -75,7 +75,7 @@ async def serve_until_signal(
             # What was loaded lives as long as the process: keep it out of every later collection.
             gc.collect()
             gc.freeze()
-            # Nearly all garbage here goes by reference count, and each collection stalls every stream.
+            # Nearly all garbage goes by reference count, and a collection stalls every stream.
             gc.set_threshold(100_000, 10, 100)
             with contextlib.suppress(asyncio.CancelledError):
                 await ready()

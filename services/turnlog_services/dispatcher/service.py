@@ -10,7 +10,7 @@ from turnlog import clock
 from turnlog.app import vetting
 from turnlog.app.host import Host
 from turnlog.app.tools import Tool
-from turnlog.core import calls
+from turnlog.core import calls, copies
 from turnlog.core import events as e
 from turnlog.core.items import Call
 from turnlog.live.conversations import Conversations
@@ -84,6 +84,9 @@ class Dispatcher:
     async def _dispatch(self, replica: Replica, call: Call, attempt: int) -> None:
         if (wait := call.not_before - clock.now()) > 0:
             raise NotYet(wait / 1000)
+        if copies.answer(replica.conversation, call):
+            await replica.execute(WRITER, partial(copies.give_answer, call=call.id))
+            return
         run = replica.conversation.run_of(call)
         checked = await vetting.recheck(self._host, replica.log.address, run, call)
         if isinstance(checked, e.CallFailed):

@@ -181,7 +181,7 @@ class Api:
         if not operator:
             if wanted.user not in (None, user.subject):
                 return wire.Conversations([], None)
-            wanted.user = user.subject
+            wanted.user, wanted.forks = user.subject, False
         await self._projected()
         page = await queries.conversations(self.database, wanted, after, limit)
         for entry in page.conversations:

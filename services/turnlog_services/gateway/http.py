@@ -83,14 +83,14 @@ def _explain(error: ValidationException) -> str:
     return f"The request is not valid. {'; '.join(told) or error.detail}."
 
 
-def describe(error: Exception) -> tuple[int, str]:
+def describe(error: Exception, limit: int | None = MAX_BODY_BYTES) -> tuple[int, str]:
     """The status and the words for an error. Those of an unexpected one go to the log alone."""
     if isinstance(error, Refusal):
         return error.status, str(error)
     if isinstance(error, ValidationException):
         return 422, _explain(error)
     if isinstance(error, HTTPException) and error.status_code == 413:
-        return 413, f"The body is larger than the limit of {MAX_BODY_BYTES} bytes."
+        return 413, f"The body is larger than the limit of {limit} bytes."
     if isinstance(error, HTTPException) and error.status_code < 500:
         return error.status_code, error.detail
     logger.error("request_failed", exc_info=error)
@@ -106,8 +106,9 @@ _HEADERS = {
 }
 
 
-def problem(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
-    status, detail = describe(error)
+def problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    limit = getattr(request.scope.get("route_handler"), "request_max_body_size", None)
+    status, detail = describe(error, limit if isinstance(limit, int) else MAX_BODY_BYTES)
     body = wire.Problem(status, HTTPStatus(status).phrase, jsontext.clean_text(detail[:2000]))
     return Response(
         msgspec.json.encode(body),

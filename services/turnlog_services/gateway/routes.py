@@ -16,7 +16,7 @@ from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
 from turnlog.errors import Invalid
 from turnlog.store.queries import CallFilter, ConversationFilter
-from turnlog_services.gateway import evidence
+from turnlog_services.gateway import copies, evidence
 from turnlog_services.gateway.http import ApiRequest, require_bearer
 from turnlog_services.gateway.streams import EventStream
 
@@ -31,7 +31,7 @@ _SSE = "text/event-stream"
 _UPDATES = ResponseSpec(
     view.Update, media_type=_SSE, description="Updates.", generate_examples=False
 )
-_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _C = "/conversations/{id:str}"
 
 
@@ -157,6 +157,7 @@ async def list_conversations(
     call_state: CallState = None,
     since: FromQuery[datetime | None] = None,
     until: FromQuery[datetime | None] = None,
+    trace: Text = None,
     after: Text = None,
     limit: Limit = 100,
 ) -> wire.Conversations:
@@ -170,6 +171,7 @@ async def list_conversations(
         state=call_state,
         since=since,
         until=until,
+        trace=trace,
     )
     return await request.api.list_conversations(request.user, wanted, after, limit)
 
@@ -224,6 +226,7 @@ def v1() -> Router:
         list_calls,
         list_agents,
         *evidence.HANDLERS,
+        *copies.HANDLERS,
     ]
     return Router(
         "/v1", route_handlers=handlers, guards=[require_bearer], security=[{"bearer": []}]

@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 
 from turnlog import clock
-from turnlog.app import vetting
+from turnlog.app import prices, vetting
 from turnlog.app.agent import Agent, Model
 from turnlog.app.host import Host
 from turnlog.core import events as e
@@ -99,10 +99,11 @@ class Ingest:
 
     async def _take_turn(self, replica: Replica, request: e.TurnRequested) -> None:
         c = replica.conversation
-        run, address = c.runs[request.run], replica.log.address
+        run, address, fork = c.runs[request.run], replica.log.address, c.head.fork
+        wanted = run.model or (fork.model if fork else None)
         try:
             agent = self._host.app.agent(run.agent)
-            model = agent.pick_model(run.model)
+            model = agent.model_for_fork(wanted) if fork else agent.pick_model(wanted)
         except Invalid as error:
             # During a rolling deploy, a newer worker may know it.
             if clock.now() < c.head.at + self._settings.lease_seconds * 1000:
@@ -110,16 +111,18 @@ class Ingest:
             return await self._fail_run(replica, request, str(error), None)
         try:
             given = run.user, address.conversation, self._host.deps(agent)
-            instructions = jsontext.clean_text(
-                await self._host.evaluate(agent, agent.instructions, *given)
+            rule = (
+                agent.instructions if not fork or fork.instructions is None else fork.instructions
             )
+            instructions = jsontext.clean_text(await self._host.evaluate(agent, rule, *given))
         except Exception as error:
             logger.error("instructions_failed", agent=agent.name, error=type(error).__name__)
             failed = "The agent's instructions could not be made."
             return await self._fail_run(replica, request, failed, vetting.detail_of(error))
 
         built: list[Request] = []
-        claim = partial(self._claim, replica, request, agent, model, instructions, built)
+        name = (wanted or model.id).partition(":")[2]
+        claim = partial(self._claim, replica, request, agent, model, name, instructions, built)
         command = partial(runs.start_turn, request=request, claim=claim)
         record = await replica.execute(_WRITER, command, math.inf)
         if record and isinstance(record.facts[0], e.TurnStarted):
@@ -134,6 +137,7 @@ class Ingest:
         request: e.TurnRequested,
         agent: Agent,
         model: Model,
+        name: str,
         instructions: str,
         built: list[Request],
     ) -> e.TurnStarted | e.RunEnded:
@@ -144,7 +148,7 @@ class Ingest:
             built.append(
                 build_request(
                     model.format,
-                    model=model.name,
+                    model=name,
                     instructions=instructions,
                     tools=[tool.spec for tool in agent.tools.values()],
                     history=history(c),
@@ -162,11 +166,17 @@ class Ingest:
             attempt=request.attempt,
             worker=self.feed.worker,
             format=model.format,
-            model=model.name,
+            model=name,
             request=difference(last_request(c.turns), built[-1]),
-            private_tools=tuple(name for name, tool in agent.tools.items() if tool.options.private),
+            private_tools=tuple(tool.name for tool in agent.tools.values() if tool.options.private),
             show_thinking=agent.show_thinking,
+            prices=self._prices(model, name),
         )
+
+    def _prices(self, model: Model, name: str) -> tuple[e.Price, ...]:
+        if model.price and name == model.name:
+            return (model.price,)
+        return prices.listed(model.format, self._endpoints[model].address, name, clock.now())
 
     async def _fail_run(
         self, replica: Replica, request: e.TurnRequested, error: str, detail: str | None

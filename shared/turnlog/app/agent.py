@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from turnlog.app.tools import Tool
 from turnlog.core.address import check_id
-from turnlog.core.events import Format, User
+from turnlog.core.events import Format, Price, User
 from turnlog.errors import Invalid, TurnlogError
 
 Instructions = str | Callable[[User, str, Any], str | Awaitable[str]]
@@ -31,6 +31,8 @@ class Model:
     settings: Mapping[str, Any] = field(default_factory=dict)
     # How long the provider may send nothing. The default is TURNLOG_IDLE_SECONDS.
     idle_seconds: float | None = None
+    # In place of the list price.
+    price: Price | None = None
 
     def __post_init__(self) -> None:
         if self.format not in get_args(Format) or not self.name:
@@ -99,3 +101,11 @@ class Agent:
             known = ", ".join(self.models)
             raise Invalid(f"The model {id!r} is unknown to agent {self.name}, which has: {known}.")
         return self.model if id is None else self.models[id]
+
+    def model_for_fork(self, id: str | None) -> Model:
+        """The agent's own model through whose provider and settings a fork can reach `id`."""
+        if id is None or id in self.models:
+            return self.pick_model(id)
+        format = id.partition(":")[0] if id.partition(":")[2] else None
+        alike = (each for each in (self.model, *self.models.values()) if each.format == format)
+        return next(alike, None) or self.pick_model(id)

@@ -19,7 +19,9 @@ def is_operator(user: User) -> bool:
 
 
 def is_user(c: Conversation, user: User) -> bool:
-    """Whether this is the person who began the conversation."""
+    """Whether this is the person who began the conversation, or the operator who forked it."""
+    if fork := c.head.fork:
+        return is_operator(user) and user.subject == fork.by
     return bool(c.runs) and _same(c.runs[0].user, user)
 
 
@@ -41,7 +43,15 @@ def may_decide(user: User, owner: str, allow_self: bool, asker: str) -> bool:
 
 def owns(c: Conversation, call: Call, user: User) -> bool:
     approval, asker = call.approval, c.run_of(call).user.subject
-    return approval is not None and may_decide(user, approval.owner, approval.allow_self, asker)
+    if approval is None or c.head.copying or call.copied:
+        return False
+    if fork := c.head.fork:
+        if not fork.live and approval.owner == f"user:{asker}":
+            # Nothing with an effect can run, and the fork is hidden from the user who asked.
+            return is_user(c, user)
+        # Whoever makes a live fork asks for its calls too.
+        asker = fork.by if fork.live and user.subject == fork.by else asker
+    return may_decide(user, approval.owner, approval.allow_self, asker)
 
 
 def hidden() -> NotFound:
@@ -51,6 +61,8 @@ def hidden() -> NotFound:
 
 def audience(c: Conversation, user: User) -> Audience:
     """How `user` sees the conversation. Raises NotFound if they may not."""
+    if c.head.copying:
+        raise hidden()
     if c.runs and is_operator(user):
         return "operator"
     if is_user(c, user):

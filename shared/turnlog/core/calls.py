@@ -83,6 +83,8 @@ def decide_call(
     approval = call.approval
     if approval is None:
         raise Conflict(f"Call {call.id} is {call.state}, and no approval was asked for.")
+    if call.copied:
+        raise Conflict(f"Call {call.id} is a copy, which cannot be decided.")
     if not access.owns(c, call, user):
         own = approval.owner in access.owner_names(user)
         why = "you cannot decide your own request" if own else f"its owner is {approval.owner!r}"

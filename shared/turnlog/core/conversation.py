@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from turnlog.core import lifecycle
-from turnlog.core.events import TurnRequested
+from turnlog.core.events import Forked, Origin, TurnRequested
 from turnlog.core.items import Block, Call, Item, Run, Transition, Turn
 from turnlog.core.lifecycle import Reason, State
 from turnlog.errors import NotFound, TurnlogError
@@ -25,6 +25,15 @@ class Head(Struct, omit_defaults=True):
     facts_id: str = ""
     # A turn that no worker has claimed yet.
     requested: TurnRequested | None = None
+    # Set while a copy is being written, during which nobody sees the conversation.
+    copying: Origin | None = None
+    # How many runs, from the first, came from a file.
+    imported_runs: int = 0
+    fork: Forked | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        return "fork" if self.fork else "import" if self.imported_runs else None
 
 
 class Conversation:
@@ -59,6 +68,8 @@ class Conversation:
                 self.active = item
 
     def add(self, item: Item) -> None:
+        if self.head.copying and isinstance(item, Call):
+            item.copied = True
         self._place(item)
         self.touch(item)
 
@@ -74,6 +85,10 @@ class Conversation:
         """Put a call in a state, citing the event at `offset` in the current record."""
         if call.history and not lifecycle.allows(call.executor, call.state, state, reason):
             raise Unfoldable(f"call {call.id} cannot go from {call.state} to {state} ({reason})")
+        self.put(call, state, offset, reason)
+
+    def put(self, call: Call, state: State, offset: int, reason: Reason | None = None) -> None:
+        """As `move`, for an outcome that a fork gives without the tool: no lifecycle applies."""
         call.state, call.reason = state, reason
         call.history.append(Transition(state, self.head.at, self.head.seq, offset, reason))
         self.touch(call)

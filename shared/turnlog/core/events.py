@@ -15,6 +15,9 @@ Format = Literal["anthropic", "openai", "openai-chat"]
 Decision = Literal["approve", "reject", "edit"]
 TurnOutcome = Literal["complete", "truncated", "failed", "cancelled", "superseded"]
 RunOutcome = Literal["finished", "failed", "cancelled"]
+Origin = Literal["import", "fork"]
+# In a fork, where an outcome came from if not from the tool: the original, or the operator.
+Source = Literal["recorded", "changed"]
 RunReason = Literal[
     "user", "interrupted", "provider_error", "turn_limit", "agent_error", "log_restored"
 ]
@@ -42,6 +45,19 @@ class Usage(Value, frozen=True, omit_defaults=False):
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     partial: bool = False
+
+
+class Price(Value, frozen=True):
+    """Per million tokens, for a turn with more than `above` input tokens.
+
+    Without prices of their own, cached tokens cost what other input does.
+    """
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    above: int = 0
 
 
 class Policy(Value, frozen=True):
@@ -129,6 +145,7 @@ class TurnStarted(BaseFact, frozen=True):
     request: RequestChange
     private_tools: tuple[str, ...] = ()
     show_thinking: bool = True
+    prices: tuple[Price, ...] = ()
 
 
 class TurnEnded(BaseFact, frozen=True):
@@ -192,6 +209,7 @@ class CallProgressed(CallFact, frozen=True):
 class CallSucceeded(CallFact, frozen=True):
     result: Any
     ms: int | None = None
+    source: Source | None = None
 
 
 class CallFailed(CallFact, frozen=True):
@@ -202,6 +220,7 @@ class CallFailed(CallFact, frozen=True):
     detail: str | None = None
     ms: int | None = None
     may_have_run: bool = False
+    source: Source | None = None
 
 
 class CallCancelled(CallFact, frozen=True):
@@ -228,6 +247,42 @@ class FeedbackGiven(BaseFact, frozen=True):
     call: str | None = None
 
 
+class CopyStarted(BaseFact, frozen=True):
+    """The records up to `copy_ended` are copied. `digest` tells one copy from another."""
+
+    origin: Origin
+    by: str
+    digest: str
+
+
+class CopyEnded(BaseFact, frozen=True):
+    pass
+
+
+class Recorded(Value, frozen=True):
+    """A call of the original, with the outcome that a fork gives to the same call."""
+
+    name: str
+    args: dict[str, Any]
+    result: Any = None
+    error: str | None = None
+    source: Source = "recorded"
+
+
+class Forked(BaseFact, frozen=True):
+    """From here on the conversation is the sandbox of the operator `by`."""
+
+    of: str
+    turn: int
+    by: str
+    live: bool = False
+    model: str | None = None
+    instructions: str | None = None
+    # Stands in for the run's user, if that one came from a file.
+    user: User | None = None
+    recorded: tuple[Recorded, ...] = ()
+
+
 Fact = (
     MessageReceived
     | RetryReceived
@@ -248,6 +303,9 @@ Fact = (
     | CallCancelled
     | CallResolved
     | FeedbackGiven
+    | CopyStarted
+    | CopyEnded
+    | Forked
 )
 Settlement = CallSucceeded | CallFailed | CallCancelled
 

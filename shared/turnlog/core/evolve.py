@@ -1,8 +1,10 @@
 """What each fact does to a conversation."""
 
 import contextlib
+from hashlib import blake2b
 
 from turnlog.core import events as e
+from turnlog.core import usage
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.items import Approval, Block, Call, Resolution, Run, Turn
 from turnlog.core.lifecycle import Reason
@@ -20,6 +22,8 @@ def evolve(c: Conversation, record: e.Facts) -> None:
             _evolve_call(c, c.call(fact.call), fact, offset)
         elif isinstance(fact, e.TurnRequested | e.TurnStarted | e.TurnEnded):
             _evolve_turn(c, fact, offset, record)
+        elif isinstance(fact, e.CopyStarted | e.CopyEnded | e.Forked):
+            _evolve_copy(c, fact)
         else:
             _evolve_run(c, fact, offset)
     if run := c.active:
@@ -27,6 +31,26 @@ def evolve(c: Conversation, record: e.Facts) -> None:
         if (states == {"awaiting_approval"}) != (run.status == "waiting"):
             run.status = "running" if run.status == "waiting" else "waiting"
             c.touch(run)
+
+
+def _evolve_copy(c: Conversation, fact: e.CopyStarted | e.CopyEnded | e.Forked) -> None:
+    head = c.head
+    if isinstance(fact, e.CopyStarted):
+        head.copying = fact.origin
+    elif isinstance(fact, e.CopyEnded):
+        head.imported_runs = len(c.runs) if head.copying == "import" else 0
+        head.copying = None
+    elif run := c.active:
+        head.fork = fact
+        run.user, run.model = fact.user or run.user, fact.model or run.model
+        c.touch(run)
+
+
+def _trace_id(c: Conversation, run: int, traceparent: str | None = None) -> str:
+    """The caller's, or one made from the record's random id, so that every reader finds it."""
+    if traceparent:
+        return traceparent[3:35]
+    return blake2b(f"{c.head.facts_id}.{run}".encode(), digest_size=16).hexdigest()
 
 
 def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
@@ -41,6 +65,7 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                     max_turns=fact.max_turns,
                     received_at=now,
                     received_seq=c.head.seq,
+                    trace_id=_trace_id(c, fact.run, fact.traceparent),
                     text=fact.text,
                     message_id=fact.id,
                     model=fact.model,
@@ -57,6 +82,7 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                     max_turns=failed.max_turns,
                     received_at=now,
                     received_seq=c.head.seq,
+                    trace_id=_trace_id(c, fact.run),
                     model=failed.model,
                     retry_of=fact.of,
                 )
@@ -142,6 +168,7 @@ def _evolve_turn(c: Conversation, fact: e.Fact, offset: int, record: e.Facts) ->
                     request=fact.request,
                     private_tools=fact.private_tools,
                     show_thinking=fact.show_thinking,
+                    prices=fact.prices,
                 )
             )
         case e.TurnEnded():
@@ -149,13 +176,27 @@ def _evolve_turn(c: Conversation, fact: e.Fact, offset: int, record: e.Facts) ->
             turn.status, turn.ended_at, turn.stop_reason = fact.status, record.at, fact.stop_reason
             turn.usage, turn.error, turn.detail = fact.usage or turn.usage, fact.error, fact.detail
             turn.bad_thinking = fact.bad_thinking
+            turn.cost, turn.prices = usage.cost(turn.usage, turn.prices), ()
             c.touch(turn)
+            _count_usage(c, c.runs[turn.run])
             proposed = {f.call for f in record.facts if isinstance(f, e.CallProposed)}
             for call in c.calls_of(turn):
                 # The provider may report on its own call in the next response.
                 lives_on = call.executor == "provider" and fact.status == "complete"
                 if not (call.settled or lives_on or call.id in proposed):
                     c.move(call, "cancelled", offset, _cut_short(fact.status))
+
+
+def _count_usage(c: Conversation, run: Run) -> None:
+    """An attempt that the provider refused outright used nothing."""
+    counted = [
+        turn
+        for turn in c.turns[run.first_turn :]
+        if turn.role == "assistant"
+        and (turn.usage or c.blocks[turn.turn] or turn.status not in ("failed", "superseded"))
+    ]
+    run.usage, run.cost = usage.total(counted)
+    c.touch(run)
 
 
 def _propose(c: Conversation, fact: e.CallProposed, offset: int) -> None:
@@ -192,6 +233,8 @@ def _evolve_call(c: Conversation, call: Call, fact: e.CallFact, offset: int) -> 
         case e.CallProgressed():
             call.progress = fact.progress
             c.touch(call)
+        case e.CallSucceeded(source=str()) | e.CallFailed(source=str()):
+            _stand_in(c, call, fact, offset)
         case e.CallSucceeded():
             call.result, call.ms, call.detail, call.progress = fact.result, fact.ms, None, None
             c.move(call, "succeeded", offset)
@@ -207,6 +250,20 @@ def _evolve_call(c: Conversation, call: Call, fact: e.CallFact, offset: int) -> 
             told = (fact.by, fact.comment, fact.result, fact.error, fact.detail)
             call.resolutions.append(Resolution(fact.ran, *place, *told))
             c.touch(call)
+
+
+def _stand_in(
+    c: Conversation, call: Call, fact: e.CallSucceeded | e.CallFailed, offset: int
+) -> None:
+    if not c.head.fork:
+        raise Unfoldable(f"call {call.id} is given an outcome, outside a fork")
+    call.source, call.ms, call.detail, call.may_have_run = fact.source, None, None, False
+    if isinstance(fact, e.CallFailed):
+        call.error = fact.error
+        c.put(call, "failed", offset, fact.reason)
+    else:
+        call.result, call.error, call.resolutions = fact.result, None, []
+        c.put(call, "succeeded", offset)
 
 
 def _decide(c: Conversation, call: Call, fact: e.CallDecided, offset: int) -> None:

@@ -14,9 +14,11 @@ from turnlog.core.events import (
     Decision,
     Format,
     Policy,
+    Price,
     RequestChange,
     RunOutcome,
     RunReason,
+    Source,
     StopRequested,
     TurnOutcome,
     Usage,
@@ -41,6 +43,7 @@ class Run(Item, kw_only=True, tag="run"):
     max_turns: int
     received_at: int
     received_seq: int
+    trace_id: str
     status: RunStatus = "queued"
     # The message, until the run starts and it becomes a turn.
     text: str | None = None
@@ -56,6 +59,8 @@ class Run(Item, kw_only=True, tag="run"):
     error: str | None = None
     detail: str | None = None
     marked_wrong: bool = False
+    usage: Usage | None = None
+    cost: float | None = None
 
 
 class Turn(Item, kw_only=True, tag="turn"):
@@ -75,7 +80,10 @@ class Turn(Item, kw_only=True, tag="turn"):
     private_tools: tuple[str, ...] = ()
     show_thinking: bool = True
     stop_reason: str | None = None
+    # Kept only until the turn ends and has its cost.
+    prices: tuple[Price, ...] = ()
     usage: Usage | None = None
+    cost: float | None = None
     error: str | None = None
     detail: str | None = None
     bad_thinking: bool = False
@@ -185,6 +193,9 @@ class Call(Block, kw_only=True, tag="call"):
     may_have_run: bool = False
     resolutions: list[Resolution] = []
     expanded: bool = False
+    source: Source | None = None
+    # It happened elsewhere, and came here with an import or a fork.
+    copied: bool = False
 
     @property
     def id(self) -> str:

@@ -10,6 +10,7 @@ Reason = Literal[
     "invalid_arguments",
     "unknown_tool",
     "needs_approval",
+    "sandbox",
     "tool_error",
     "outcome_unknown",
     "rejected",
@@ -47,6 +48,7 @@ MOVES = (
         ("truncated", "invalid_arguments", "unknown_tool", "needs_approval", "tool_error"),
         "it cannot run",
     ),
+    Move(("queued",), "failed", ("sandbox",), "a fork may not run it"),
     # From any state, because a log that lost its tail may not show that the call started.
     Move(UNSETTLED, "failed", ("outcome_unknown",), "its outcome was lost"),
     Move(UNSETTLED, "cancelled", ("user", "interrupted"), "stopped, or its turn broke off"),

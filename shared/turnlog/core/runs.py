@@ -25,7 +25,7 @@ def receive(
     c: Conversation, now: int, *, message: e.MessageReceived, when_busy: WhenBusy = "queue"
 ) -> list[e.Fact]:
     """Take a user's message. Its `run` is assigned here."""
-    if c.runs:
+    if c.head.facts_seq:
         access.require_user(c, message.user)
     if message.id is not None and (known := c.messages.get(message.id)):
         if (_text_of(c, known), known.agent, known.model) != (
@@ -85,6 +85,9 @@ def retry(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
     last = c.active or started[-1]
     if last.status != "failed":
         raise Conflict(f"Only a failed run can be retried, and run {last.run} is {last.status}.")
+    if last.run < c.head.imported_runs:
+        # Tools would act for a user whom only a file vouches for.
+        raise Conflict(f"Run {last.run} was imported. Fork it, or have its user send a message.")
     return [e.RetryReceived(len(c.runs), last.run, user.subject)]
 
 

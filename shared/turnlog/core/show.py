@@ -93,6 +93,9 @@ def run_of(run: items.Run, audience: Audience) -> view.Run:
         marked_wrong=run.marked_wrong,
         received_at=moment(run.received_at),
         ended_at=maybe(run.ended_at),
+        trace_id=run.trace_id,
+        usage=run.usage if audience == "operator" else None,
+        cost=run.cost if audience == "operator" else None,
         detail=run.detail if audience == "operator" else None,
     )
 
@@ -110,6 +113,7 @@ def turn_of(turn: items.Turn, audience: Audience) -> view.Turn:
         first_text_at=maybe(turn.first_text_at),
         ended_at=maybe(turn.ended_at),
         usage=turn.usage if audience == "operator" else None,
+        cost=turn.cost if audience == "operator" else None,
         detail=turn.detail if audience == "operator" else None,
     )
 
@@ -153,6 +157,7 @@ def card(call: items.Call, audience: Audience, *, private: bool) -> view.Call:
         may_have_run=call.may_have_run,
         resolutions=[_resolution(each) for each in call.resolutions if full],
         private=private,
+        source=call.source,
         detail=call.detail if audience == "operator" else None,
     )
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from turnlog.core.events import Decision, RunReason, Usage
+from turnlog.core.events import Decision, RunReason, Source, Usage
 from turnlog.core.items import RunStatus, TurnStatus
 from turnlog.core.lifecycle import Executor, Reason, State
 
@@ -27,7 +27,10 @@ class Run(Struct):
     marked_wrong: bool
     received_at: datetime
     ended_at: datetime | None
+    trace_id: str
     # For operators only.
+    usage: Usage | None
+    cost: float | None
     detail: str | None
 
 
@@ -44,6 +47,7 @@ class Turn(Struct):
     ended_at: datetime | None
     # For operators only.
     usage: Usage | None
+    cost: float | None
     detail: str | None
 
 
@@ -121,6 +125,8 @@ class Call(BaseBlock, tag="call"):
     may_have_run: bool
     resolutions: list[Resolution]
     private: bool
+    # In a fork, for an outcome that the tool did not give just now.
+    source: Source | None
     # For operators only.
     detail: str | None
 

@@ -50,6 +50,8 @@ class AuditEntry(msgspec.Struct):
     ran: Literal["yes", "no", "unknown"]
     state: State
     reason: Reason | None
+    # It came from a file, so this installation did not witness it.
+    imported: bool
 
 
 def entry(call: Call, tenant: str, conversation: str, agent: str, user: str) -> AuditEntry:
@@ -83,6 +85,7 @@ def entry(call: Call, tenant: str, conversation: str, agent: str, user: str) -> 
         ran=ran,
         state=call.state,
         reason=call.reason,
+        imported=call.copied,
     )
 
 

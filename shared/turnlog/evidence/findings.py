@@ -43,8 +43,8 @@ def missing_effects(run: Run, calls: list[Call], read_only: Container[str]) -> I
             # The model got a name wrong, and then found its tool.
             continue
         message = (
-            f"Run {run.run} finished, but call {call.id} ({call.name}), which may have side effects, "
-            f"did not succeed: {call.state} ({call.reason}). "
+            f"Run {run.run} finished, but call {call.id} ({call.name}), which may have side "
+            f"effects, did not succeed: {call.state} ({call.reason}). "
         )
         later = succeeded.get(call.name)
         if call.resolutions:

@@ -130,7 +130,8 @@ class Batch:
             committed = await self._write(after)
         if committed:
             for key, followed in self._changed.items():
-                followed.stored_seq = followed.fold.conversation.head.seq if followed.fold else 0
+                head = followed.fold.conversation.head if followed.fold else None
+                followed.stored_seq = head.seq if head and not head.copying else 0
                 self._followed[key] = self._followed.pop(key)
             self.checkpoint, self._last, self._changed = after, None, {}
             self._aside = {}

@@ -34,11 +34,12 @@ def role_for(fact: e.Fact) -> Role | None:
     return None
 
 
-def encode(record: e.Record) -> tuple[bytes, bytes]:
-    """The fields after `<object>`, and the body."""
+def encode(record: e.Record, *, inert: bool = False) -> tuple[bytes, bytes]:
+    """The fields after `<object>`, and the body. An inert record has work for nobody."""
     if isinstance(record, e.Frames):
         return b"%d %d %d" % (record.at, record.turn, record.first), record.data
-    roles = ",".join(sorted({role for fact in record.facts if (role := role_for(fact))})) or "-"
+    wanted = {role for fact in record.facts if (role := role_for(fact)) and not inert}
+    roles = ",".join(sorted(wanted)) or "-"
     return f"{record.at} {record.id} {record.writer} {roles}".encode(), _encode(record.facts)
 
 

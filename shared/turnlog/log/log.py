@@ -28,6 +28,7 @@ _SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*Nats-Last-Sequence: (\d+)", re.
 _HEADER_ROOM = 8192
 # Whatever the broker allows, a message has to fit in one of a cursor's pulls.
 _MAX_INLINE = 1 << 20
+_IN_FLIGHT = 128
 
 
 class Log:
@@ -93,9 +94,9 @@ class ConversationLog:
         self._facts = streams.subject(self.partition, f"{self._tokens}.facts")
         self._frames = streams.subject(self.partition, f"{self._tokens}.frames")
 
-    async def _pack(self, record: Record) -> bytes:
+    async def _pack(self, record: Record, inert: bool = False) -> bytes:
         broker = self._log.broker
-        fields, body = codec.encode(record)
+        fields, body = codec.encode(record, inert=inert)
         if len(body) < min(broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM:
             return codec.pack(fields, body)
         name = f"{self._tokens}.{secrets.token_hex(12)}"
@@ -103,13 +104,15 @@ class ConversationLog:
             await (await broker.js.object_store(streams.OBJECTS)).put(name, body)
         return codec.pack(fields, stored_as=name.encode())
 
-    async def append(self, record: Facts, expected: int) -> int | None:
+    async def append(self, record: Facts, expected: int, *, inert: bool = False) -> int | None:
         """Store facts if the last ones are still at `expected`, and return their sequence.
 
         None means that they are not. After Unavailable the record may have been stored.
         """
         header = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
-        answer = await self._log.broker.request(self._facts, await self._pack(record), header)
+        answer = await self._log.broker.request(
+            self._facts, await self._pack(record, inert), header
+        )
         if answer.get("error", {}).get("err_code") in _WRONG_SEQUENCE:
             return None
         return int(checked(answer)["seq"])
@@ -121,8 +124,13 @@ class ConversationLog:
         except nats.errors.Error as error:
             raise Unavailable(f"NATS took no frames: {error}") from error
 
-    async def append_frames(self, record: Frames) -> None:
-        checked(await self._log.broker.request(self._frames, await self._pack(record)))
+    async def append_frames(self, *records: Frames) -> None:
+        """Store them in order, and wait until they are."""
+        for start in range(0, len(records), _IN_FLIGHT):
+            messages = [await self._pack(each) for each in records[start : start + _IN_FLIGHT]]
+            sent = (self._log.broker.request(self._frames, message) for message in messages)
+            for answer in await asyncio.gather(*sent):
+                checked(answer)
 
     async def last_facts(self) -> tuple[int, str]:
         """The sequence and id of the last record of facts; (0, "") if there is none."""

@@ -71,6 +71,7 @@ class Endpoint:
                 )
         base = URL(base_url or str(client.base_url))
         self._url = (base / _PATHS[format]).with_query(base.query)
+        self.address = str(base.with_user(None).with_query(None))
         if base.user:
             # aiohttp makes the header from the URL's credentials, and refuses a second one.
             self._headers.popall("Authorization", None)

@@ -16,6 +16,11 @@ PAGE_BYTES = 4 << 20
 
 _KEY = "announced_at, conversation, tenant, id"
 _X_KEY = "x.announced_at, x.conversation, x.tenant, x.id"
+# Of a fork, only the approvals after which a tool was really started.
+_REAL = """c.origin is distinct from 'fork' or not x.copied and exists (
+    select from turnlog.call_transitions t
+    where (t.conversation, t.tenant, t.call, t.state) = (x.conversation, x.tenant, x.id, 'running'))
+"""
 _decode_call = msgspec.json.Decoder(Call).decode
 
 
@@ -30,7 +35,7 @@ async def pages(database: Database, wanted: AuditFilter) -> AsyncIterator[list[A
     """Oldest first. No connection is held between pages, so a slow reader costs nothing."""
     position: tuple[Any, ...] = (None,)
     while True:
-        where = wanted.where("x.requested_at").add("x.owner is not null")
+        where = wanted.where("x.requested_at", _REAL).add("x.owner is not null")
         where.add("x.name = ?", wanted.tool).add("? in (x.decided_by, x.user_id)", wanted.person)
         where.add(f"({_X_KEY}) > (?, ?, ?, ?)", *position)
         rows = await database.fetch(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from turnlog.errors import Invalid
-from turnlog.store.queries import Where
+from turnlog.store.queries import NO_FORK, Where
 
 
 def with_conversation(table: str) -> str:
@@ -28,9 +28,9 @@ class Period(Struct, kw_only=True):
         if self.since and self.until and self.since >= self.until:
             raise Invalid("`since` must be earlier than `until`.")
 
-    def where(self, time: str) -> Where:
+    def where(self, time: str, shown: str = f"c.{NO_FORK}") -> Where:
         """For `with_conversation`. Every query of the statistics and the audit starts here."""
-        where = Where().add("c.tenant = ?", self.tenant)
+        where = Where().add(shown).add("c.tenant = ?", self.tenant)
         return where.add(f"{time} >= ?", self.since).add(f"{time} < ?", self.until)
 
 

@@ -16,6 +16,8 @@ from turnlog.core.items import Call
 from turnlog.errors import Invalid
 from turnlog.store.database import Database
 
+NO_FORK = "origin is distinct from 'fork'"
+
 _decode_call = msgspec.json.Decoder(Call).decode
 
 
@@ -64,6 +66,8 @@ class ConversationFilter(msgspec.Struct, kw_only=True):
     state: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    trace: str | None = None
+    forks: bool = True
 
 
 async def conversations(
@@ -74,6 +78,12 @@ async def conversations(
     where = Where().add("tenant = ?", wanted.tenant).add("user_id = ?", wanted.user)
     where.add("agent = ?", wanted.agent).add("status = ?", wanted.status)
     where.add("updated_at >= ?", wanted.since).add("updated_at < ?", wanted.until)
+    where.add(
+        "(id, tenant) in (select conversation, tenant from turnlog.runs where trace_id = ?)",
+        wanted.trace and wanted.trace.lower(),
+    )
+    if not wanted.forks:
+        where.add(NO_FORK)
     if wanted.tool or wanted.state:
         where.add(
             "exists (select from turnlog.calls k"
@@ -85,8 +95,8 @@ async def conversations(
     if after:
         where.add(f"({key}) < (?, ?, ?)", *_position(after, datetime, str, str))
     rows = await database.fetch(
-        "select tenant, id, user_id, agent, status, title, created_at, updated_at, seq, set_aside"
-        f" from turnlog.conversations c where {where}"
+        "select tenant, id, user_id, agent, status, title, created_at, updated_at, seq, set_aside,"
+        f" origin from turnlog.conversations c where {where}"
         f" order by updated_at desc, id desc, tenant desc limit {limit + 1:d}",
         *where.values,
     )
@@ -104,7 +114,10 @@ class CallFilter(msgspec.Struct, kw_only=True):
     def where(self) -> Where:
         where = Where().add("tenant = ?", self.tenant).add("conversation = ?", self.conversation)
         where.add("name = ?", self.tool).add("state = ?", self.state)
-        return where.add("unresolved") if self.unresolved else where
+        if self.unresolved:
+            # A live fork's call can have had a real effect.
+            return where.add("unresolved")
+        return where if self.conversation else where.add(NO_FORK)
 
 
 def owned_by(user: User) -> Where:
@@ -112,6 +125,7 @@ def owned_by(user: User) -> Where:
     return (
         Where()
         .add("state = 'awaiting_approval' and expires_at > now()")
+        .add(NO_FORK)
         .add("owner = any(?)", access.owner_names(user))
         .add("allow_self or user_id <> ? or owner like 'user:%'", user.subject)
     )

@@ -8,7 +8,7 @@ import msgspec
 
 from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation, Unfoldable
-from turnlog.core.events import Usage
+from turnlog.core.events import Origin, Usage
 from turnlog.core.items import Block, Call, Item, Run, Turn
 from turnlog.core.show import maybe, moment
 
@@ -20,28 +20,33 @@ class Table(NamedTuple):
     rest: str
 
 
+_USAGE = (
+    "input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, "
+    "usage_partial, cost"
+)
+
 TABLES = {
     "conversations": Table(
         "tenant, id",
-        "user_id, agent, status, title, created_at, updated_at, seq, due_at, set_aside, head",
+        "user_id, agent, status, title, created_at, updated_at, seq, due_at, set_aside, origin, "
+        "head",
     ),
     "runs": Table(
         "tenant, conversation, run",
         "agent, user_id, status, reason, error, marked_wrong, received_at, started_at, ended_at, "
-        "seq, item",
+        f"trace_id, {_USAGE}, seq, item",
     ),
     "turns": Table(
         "tenant, conversation, turn",
-        "run, role, status, stop_reason, model, started_at, first_text_at, ended_at, input_tokens, "
-        "output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, usage_partial, "
-        "seq, item",
+        "run, role, status, stop_reason, model, started_at, first_text_at, ended_at, "
+        f"{_USAGE}, seq, item",
     ),
     "blocks": Table("tenant, conversation, turn, index", "kind, type, text, seq, item"),
     "calls": Table(
         "tenant, conversation, turn, index",
         "id, run, agent, user_id, name, executor, state, reason, args, result, error, ms, owner, "
         "allow_self, requested_at, expires_at, decision, decided_by, decided_at, may_have_run, "
-        "unresolved, expanded, announced_at, seq",
+        "unresolved, expanded, origin, copied, announced_at, seq",
     ),
     "call_transitions": Table(
         "tenant, conversation, call, step", 'state, reason, at, seq, "offset"'
@@ -85,6 +90,8 @@ class Rows:
 
     def add(self, address: Address, c: Conversation, changed: list[Item], after: int) -> None:
         """The rows of items that changed after the record `after`: all, or none and Unfoldable."""
+        if c.head.copying:
+            return
         sizes = [len(table) for table in self.tables.values()]
         try:
             self._add(address, c, changed, after)
@@ -111,7 +118,7 @@ class Rows:
         for block in blocks:
             tables["blocks"].append(key + _block(block))
             if isinstance(block, Call):
-                tables["calls"].append(key + _call(block, c.run_of(block)))
+                tables["calls"].append(key + _call(block, c.run_of(block), c.head.origin))
                 tables["call_transitions"] += (
                     (
                         *key,
@@ -129,10 +136,10 @@ class Rows:
 
 
 def _conversation(c: Conversation) -> Row:
-    first = c.runs[0]
+    first, fork = c.runs[0], c.head.fork
     last = c.active or next(run for run in reversed(c.runs) if run.started_at is not None)
     return (
-        _key(first.user.subject),
+        _key(fork.by if fork else first.user.subject),
         last.agent,
         last.status,
         _text(c.blocks[0][0].text[:_TITLE_LENGTH]),
@@ -141,6 +148,7 @@ def _conversation(c: Conversation) -> Row:
         c.head.seq,
         maybe(c.due_at),
         None,
+        c.head.origin,
         _encode(c.head),
     )
 
@@ -157,13 +165,27 @@ def _run(run: Run) -> Row:
         moment(run.received_at),
         maybe(run.started_at),
         maybe(run.ended_at),
+        run.trace_id,
+        *_usage(run),
         run.seq,
         _encode(run),
     )
 
 
+def _usage(item: Run | Turn) -> Row:
+    usage = item.usage or Usage()
+    return (
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        usage.partial if item.usage else None,
+        item.cost,
+    )
+
+
 def _turn(turn: Turn) -> Row:
-    usage = turn.usage or Usage()
     return (
         turn.turn,
         turn.run,
@@ -174,12 +196,7 @@ def _turn(turn: Turn) -> Row:
         moment(turn.started_at),
         maybe(turn.first_text_at),
         maybe(turn.ended_at),
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.reasoning_tokens,
-        usage.partial if turn.usage else None,
+        *_usage(turn),
         turn.seq,
         _encode(turn),
     )
@@ -196,7 +213,7 @@ def _requested_at(call: Call) -> datetime | None:
     return maybe(next(asked, None))
 
 
-def _call(call: Call, run: Run) -> Row:
+def _call(call: Call, run: Run, origin: Origin | None) -> Row:
     approval = call.approval
     asked: Row = (None,) * 7
     if approval:
@@ -226,8 +243,10 @@ def _call(call: Call, run: Run) -> Row:
         call.ms,
         *asked,
         call.may_have_run,
-        call.may_have_run and not call.resolutions,
+        call.may_have_run and not (call.resolutions or call.copied),
         call.expanded,
+        origin,
+        call.copied,
         moment(call.history[0].at),
         call.seq,
     )

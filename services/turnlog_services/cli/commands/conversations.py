@@ -43,6 +43,7 @@ def list_conversations(
     status: Annotated[str | None, typer.Option(help="Such as waiting or failed.")] = None,
     tool: Tool = None,
     state: State = None,
+    trace: Annotated[str | None, typer.Option(help="The one with a run of this trace id.")] = None,
     limit: Limit = None,
     json: Json = False,
     tenant: Tenant = None,
@@ -57,6 +58,7 @@ def list_conversations(
         "status": status,
         "tool": tool,
         "state": state,
+        "trace": trace,
     }
     found = with_client(tenant, lambda client: collect(client.conversations(**wanted), limit))
     if json:

@@ -1,13 +1,12 @@
 """Commands that print one conversation."""
 
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from turnlog.errors import TurnlogError
 from turnlog_services.cli.connection import collect, with_client
+from turnlog_services.cli.files import read_file
 from turnlog_services.cli.options import At, Conversation, Json, Tenant
 from turnlog_services.cli.output import one_line, print_json
 
@@ -49,19 +48,15 @@ def show(
 
 @app.command()
 def replay(
-    file: Annotated[str, typer.Argument(help="A provider's stream, or - for standard input.")],
+    file: Annotated[str, typer.Argument(help="An export or a provider's stream; - for stdin.")],
     at: At = None,
     json: Json = False,
     html: Html = False,
 ) -> None:
     """Fold a file with no server. Nothing runs."""
-    from turnlog.replay import capture_records, replay
+    from turnlog.replay import replay_file
 
-    try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise TurnlogError(f"Cannot read {file}: {error.strerror}.") from None
-    _print(replay(capture_records(data), at=at), json=json, html=html)
+    _print(replay_file(read_file(file), at=at), json=json, html=html)
 
 
 @app.command()

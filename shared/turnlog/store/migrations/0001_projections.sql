@@ -25,6 +25,8 @@ create table turnlog.conversations (
     due_at     timestamptz,
     -- Why the projector cannot fold it any further.
     set_aside  text,
+    -- 'import' or 'fork', for a copy.
+    origin     text,
     head       bytea,
     primary key (id, tenant)
 );
@@ -45,10 +47,19 @@ create table turnlog.runs (
     received_at  timestamptz not null,
     started_at   timestamptz,
     ended_at     timestamptz,
+    trace_id     text collate "C" not null,
+    input_tokens       bigint,
+    output_tokens      bigint,
+    cache_read_tokens  bigint,
+    cache_write_tokens bigint,
+    reasoning_tokens   bigint,
+    usage_partial      boolean,
+    cost         double precision,
     seq          bigint not null,
     item         bytea not null,
     primary key (conversation, tenant, run)
 );
+create index on turnlog.runs (trace_id);
 
 create table turnlog.turns (
     tenant             text collate "C" not null,
@@ -68,6 +79,7 @@ create table turnlog.turns (
     cache_write_tokens bigint,
     reasoning_tokens   bigint,
     usage_partial      boolean,
+    cost               double precision,
     seq                bigint not null,
     item               bytea not null,
     primary key (conversation, tenant, turn)
@@ -114,6 +126,9 @@ create table turnlog.calls (
     may_have_run boolean not null,
     unresolved   boolean not null,
     expanded     boolean not null,
+    -- Its conversation's origin, and whether the call itself came with the copy.
+    origin       text,
+    copied       boolean not null,
     announced_at timestamptz not null,
     seq          bigint not null,
     primary key (conversation, tenant, turn, index)

@@ -1,0 +1,46 @@
+"""The routes that export, import and fork."""
+
+from litestar import Response, get, post
+from litestar.handlers import HTTPRouteHandler
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from turnlog import export, wire
+from turnlog_services.gateway.copying import Copying
+from turnlog_services.gateway.http import ApiRequest
+
+MAX_IMPORT_BYTES = 256 << 20
+
+Id = FromPath[str]
+Text = FromQuery[str | None]
+
+
+def download(data: bytes, id: str) -> Response[bytes]:
+    headers = {"content-disposition": f'attachment; filename="{id}.jsonl"'}
+    return Response(data, media_type=export.MEDIA_TYPE, headers=headers)
+
+
+@get("/conversations/{id:str}/export", media_type=export.MEDIA_TYPE)
+async def get_export(request: ApiRequest, id: Id, tenant: Text = None) -> Response[bytes]:
+    """The conversation's records, as JSON Lines. For operators."""
+    address = await request.address(id, tenant)
+    return download(await Copying(request.api, request.user).export(address), id)
+
+
+@post("/imports", status_code=200, request_max_body_size=MAX_IMPORT_BYTES)
+async def post_import(request: ApiRequest, id: Text = None, tenant: Text = None) -> wire.Copied:
+    """Load the export in the body, under its own id or as `id`. For operators."""
+    copying = Copying(request.api, request.user)
+    # Before a body of this size is read.
+    copying.require_operator()
+    return await copying.import_file(await request.body(), id, tenant)
+
+
+@post("/conversations/{id:str}/forks", status_code=201)
+async def post_fork(
+    request: ApiRequest, id: Id, data: JSONBody[wire.ForkBody], tenant: Text = None
+) -> wire.Copied:
+    """Try again from a turn, in a sandbox of the caller's own. For operators."""
+    return await Copying(request.api, request.user).fork(await request.address(id, tenant), data)
+
+
+HANDLERS: list[HTTPRouteHandler] = [get_export, post_import, post_fork]

@@ -1,0 +1,103 @@
+"""An operator's exports, imports and forks, with the access rules applied."""
+
+import asyncio
+import secrets
+
+from msgspec.structs import replace
+
+from turnlog import export, wire
+from turnlog.core import access, copies
+from turnlog.core import events as e
+from turnlog.core.address import Address
+from turnlog.core.conversation import Unfoldable
+from turnlog.core.fold import Fold
+from turnlog.errors import Conflict, Forbidden, Invalid
+from turnlog.live.copier import write_copy
+from turnlog.providers import open_reader
+from turnlog.store.rows import Rows
+from turnlog_services.gateway.api import Api
+
+
+class Copying:
+    def __init__(self, api: Api, user: e.User) -> None:
+        self._api, self._user = api, user
+
+    async def _records(self, address: Address) -> list[e.Record]:
+        async with self._api.reading(self._user, address) as (replica, _):
+            access.require_operator(replica.conversation, self._user)
+            return await replica.log.read()
+
+    async def export(self, address: Address) -> bytes:
+        records = await self._records(address)
+        return await asyncio.to_thread(b"".join, export.write(address, records))
+
+    def require_operator(self) -> None:
+        if not access.is_operator(self._user):
+            raise Forbidden("This needs the role 'operator'.")
+
+    async def import_file(self, data: bytes, id: str | None, tenant: str | None) -> wire.Copied:
+        """Into the caller's tenant. An operator of all gets the file's, unless they name one."""
+        self.require_operator()
+        file = await asyncio.to_thread(export.read, data)
+        tenant = self._api.tenant(self._user, tenant) or file.address.tenant
+        address = Address(tenant, file.address.conversation if id is None else id)
+        records = [copies.into_tenant(record, tenant) for record in file.records]
+        c = file.fold.conversation
+        closing = copies.settle(c)
+        try:
+            if closing:
+                file.fold.apply(e.Facts(c.head.seq + 1, c.head.at, "", "", tuple(closing)))
+            Rows().add_all(address, c)
+        except Unfoldable as error:
+            raise Invalid(f"The file's conversation cannot be stored. {error}") from None
+        present = copies.content(await self._api.log.of(address).read())
+        digest = await asyncio.to_thread(export.digest, records)
+        # The conversation that the file was made from, in the installation that made it.
+        if digest == export.digest(present[: len(records)]) and await self._is_whole(address):
+            return wire.Copied(address.tenant, address.conversation, created=False)
+        started = e.CopyStarted("import", self._user.subject, digest)
+        return await self._write(address, started, records, closing)
+
+    async def _is_whole(self, address: Address) -> bool:
+        async with self._api.conversations.hold(address) as replica:
+            await replica.sync()
+            return not replica.conversation.head.copying
+
+    async def fork(self, address: Address, body: wire.ForkBody) -> wire.Copied:
+        records = await self._records(address)
+        original = (await asyncio.to_thread(Fold(open_reader).resume, records)).conversation
+        point = copies.fork_point(original, body.turn)
+        kept = [record for record in copies.content(records) if record.seq <= point]
+        copy = (await asyncio.to_thread(Fold(open_reader).resume, kept)).conversation
+        forked = e.Forked(
+            of=address.conversation,
+            turn=body.turn,
+            by=self._user.subject,
+            live=body.live,
+            model=body.model,
+            instructions=body.instructions,
+            user=replace(self._user, tenant=address.tenant),
+        )
+        closing, work = copies.begin_fork(original, copy, forked, body.results)
+        run = copy.runs[work.run]
+        self._api.app.agent(run.agent).model_for_fork(body.model or run.model)
+        id = body.id or f"{address.conversation[:100]}-fork-{secrets.token_hex(3)}"
+        started = e.CopyStarted("fork", self._user.subject, secrets.token_hex(8))
+        return await self._write(Address(address.tenant, id), started, kept, closing, work)
+
+    async def _write(
+        self,
+        address: Address,
+        started: e.CopyStarted,
+        records: list[e.Record],
+        closing: list[e.Fact],
+        work: e.TurnRequested | None = None,
+    ) -> wire.Copied:
+        async with self._api.conversations.hold(address) as replica:
+            self._api.conversations.sources.admit(replica.log.partition)
+            try:
+                created = await write_copy(replica.log, started, records, closing, work)
+            except Conflict as taken:
+                raise Conflict(f"{taken} Give the copy another one.") from None
+            await replica.sync()
+        return wire.Copied(address.tenant, address.conversation, created)
