@@ -5,12 +5,13 @@ its records asks a worker for anything. Just before its end, whatever was unsett
 a copied approval authorises nothing.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.core import calls
+from turnlog.core import calls, frames
 from turnlog.core import events as e
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Call
@@ -24,10 +25,15 @@ _SANDBOX = (
 
 
 def content(records: Sequence[e.Record]) -> list[e.Record]:
-    """Without the marks of an earlier copying, which belong to the log that holds it."""
+    """Without what belongs to one log: frames sent twice, and the marks of an earlier copying."""
     kept: list[e.Record] = []
+    counts = Counter[int]()
     for record in records:
-        if isinstance(record, e.Frames) or not isinstance(record.facts[0], _MARKS):
+        if isinstance(record, e.Frames):
+            if record.first == counts[record.turn]:
+                counts[record.turn] += len(frames.split(record.data))
+                kept.append(record)
+        elif not isinstance(record.facts[0], _MARKS):
             kept.append(record)
         elif record.facts[1:]:
             kept.append(replace(record, facts=record.facts[1:]))

@@ -22,6 +22,12 @@ from turnlog_services import runtime
 from turnlog_services.servers import Servers
 
 
+def load(app: Agent | Iterable[Agent] | str | os.PathLike[str]) -> App:
+    if isinstance(app, str | os.PathLike):
+        return App.load(app)
+    return App([app] if isinstance(app, Agent) else app)
+
+
 def scripted(app: App, provider: ScriptedProvider) -> App:
     """The app with every model pointed at the provider, so that no test reaches a real one."""
 
@@ -93,11 +99,7 @@ class Harness:
         if not self._used:
             self._used = True
             await self._empty_servers()
-        if isinstance(app, str | os.PathLike):
-            loaded = App.load(app)
-        else:
-            loaded = App([app] if isinstance(app, Agent) else app)
-        servers = self.servers
+        loaded, servers = load(app), self.servers
         chosen = Settings(
             nats_url=servers.nats_url,
             database_url=servers.database_url,

@@ -1,0 +1,173 @@
+"""An export as a regression test: the model's recorded answers, played to today's agent."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from turnlog import export
+from turnlog.app.agent import Agent
+from turnlog.app.tools import Tool
+from turnlog.client import Client
+from turnlog.core import events as e
+from turnlog.core import jsontext
+from turnlog.core.conversation import Conversation
+from turnlog.core.items import Call, Run, Turn
+from turnlog.core.view import View
+from turnlog.errors import Refusal, ToolError, TurnlogError
+from turnlog.evidence import requests
+from turnlog.evidence.diff import Change, diff
+from turnlog.testing.harness import Harness, Served, load
+from turnlog.testing.provider import ScriptedProvider
+from turnlog.testing.script import Raw, Reply
+
+
+async def assert_replays(
+    harness: Harness,
+    app: Agent | Iterable[Agent] | str | os.PathLike[str],
+    file: str | os.PathLike[str],
+    *,
+    live: bool = False,
+    same_requests: bool = False,
+) -> View:
+    """Send the export's messages and decisions again, and fail if the transcript differs.
+
+    Read-only tools run. Others give their recorded results, unless `live`. With `same_requests`,
+    each request to the model has to be the recorded one too.
+    """
+    recorded = export.read(Path(file).read_bytes())
+    before = recorded.fold.conversation
+    for run in before.runs:
+        if run.status != "finished":
+            raise TurnlogError(f"Only finished runs can be played: run {run.run} is {run.status}.")
+    replies = [_reply(recorded.records, turn) for turn in _answers(before)]
+    agents = [_adapted(agent, before, live) for agent in load(app).agents.values()]
+    async with (
+        ScriptedProvider(*replies, check_signatures=False) as provider,
+        harness.serve(agents, provider=provider) as served,
+    ):
+        view = View(f"replay-{os.urandom(4).hex()}")
+        for run in before.runs:
+            await _play(served, before, run, view)
+            if not view.runs[-1].ended_at:
+                break
+        operator = served.client("operator", tenant=_tenant(before), roles=["operator"])
+        after = export.read(await operator.export(view.id)).fold.conversation
+    found = [_told(change) for change in diff(before, "export", after, "today").changes]
+    found += [f"Run {run.run} failed: {run.error} {run.detail}" for run in after.runs if run.error]
+    if same_requests:
+        found += _changed_requests(before, after)
+    if found:
+        raise AssertionError("\n".join([f"{os.fspath(file)} no longer plays as recorded:", *found]))
+    return view
+
+
+def _tenant(c: Conversation) -> str:
+    return c.runs[0].user.tenant
+
+
+def _answers(c: Conversation) -> list[Turn]:
+    return [turn for turn in c.turns if turn.format and turn.status != "superseded"]
+
+
+def _calls(c: Conversation, run: Run | None = None) -> list[Call]:
+    turns = (turn for turn in _answers(c) if run is None or turn.run == run.run)
+    return [call for turn in turns for call in c.calls_of(turn)]
+
+
+def _reply(records: list[e.Record], turn: Turn) -> Reply:
+    parts = (r.data for r in records if isinstance(r, e.Frames) and r.turn == turn.turn)
+    return Reply(Raw(b"".join(parts)))
+
+
+def _adapted(agent: Agent, c: Conversation, live: bool) -> Agent:
+    """With the recorded models, which alone can read the recorded frames."""
+    agent = copy.copy(agent)
+    recorded = {f"{turn.format}:{turn.model}" for turn in _answers(c)}
+    agent.models = {id: dataclasses.replace(agent.model, id=id) for id in recorded} | agent.models
+    agent.tools = {
+        name: tool if live or tool.options.policy.read_only else _without_effect(tool, c)
+        for name, tool in agent.tools.items()
+    }
+    return agent
+
+
+def _without_effect(tool: Tool, c: Conversation) -> Tool:
+    """Its schema and its approval stay today's."""
+    left = [call for call in _calls(c) if call.name == tool.name and (call.worker or call.source)]
+
+    async def recorded(args: dict[str, Any]) -> Any:
+        call = next((call for call in left if call.args == args), None)
+        if call is None:
+            raise ToolError("The export has no such call, so the tool was not run.")
+        left.remove(call)
+        if call.state != "succeeded":
+            raise ToolError(call.error)
+        return call.result
+
+    tool = copy.copy(tool)
+    tool.function, tool.signature = recorded, copy.copy(tool.signature)
+    tool.signature.keywords = lambda args, context: {"args": args}  # type: ignore[method-assign]
+    return tool
+
+
+async def _play(served: Served, c: Conversation, run: Run, view: View) -> None:
+    user, first = run.user, next(turn for turn in _answers(c) if turn.run == run.run)
+    client = served.client(user.subject, tenant=user.tenant, roles=user.roles, context=user.context)
+    text = c.blocks[run.first_turn or 0][0].text
+    sent = await client.send(view.id, run.agent, text, model=f"{first.format}:{first.model}")
+    recorded = _calls(c, run)
+    while (await client.wait(view.id, sent.run, view=view)).runs[-1].status == "waiting":
+        turns = {turn.turn for turn in view.turns if turn.run == sent.run}
+        cards = [card for card in view.calls if card.turn in turns]
+        pairs = zip(cards, recorded, strict=False)
+        waiting = [(card, call) for card, call in pairs if card.state == "awaiting_approval"]
+        if not waiting:
+            return
+        for card, call in waiting:
+            approval = call.approval
+            if not (approval and approval.by):
+                return
+            decider = served.client(approval.by, tenant=user.tenant, roles=[approval.owner])
+            try:
+                await _decide(decider, view.id, card.id, call)
+            except Refusal as error:
+                raise AssertionError(f"The recorded decision is now refused: {error}") from None
+
+
+async def _decide(decider: Client, conversation: str, id: str, call: Call) -> None:
+    assert call.approval
+    decision, comment = call.approval.decision, call.approval.comment
+    if decision == "reject":
+        await decider.reject(conversation, id, comment=comment)
+    else:
+        args = call.args if decision == "edit" else None
+        await decider.approve(conversation, id, args=args, comment=comment)
+
+
+def _told(change: Change) -> str:
+    block = change.a or change.b
+    assert block
+    what = f"{getattr(block, 'name', block.kind)} at {block.turn}.{block.index}"
+    if not (change.a and change.b):
+        return f"- {what} is {'missing' if change.a else 'new'}"
+
+    def shown(side: object, field: str) -> str:
+        holder = getattr(side, "approval", None) if field == "decision" else side
+        return jsontext.dumps(getattr(holder, field, None))[:500]
+
+    fields = (f"{f} was {shown(change.a, f)}, is {shown(change.b, f)}" for f in change.fields)
+    return f"- {what}: {'; '.join(fields)}"
+
+
+def _changed_requests(before: Conversation, after: Conversation) -> list[str]:
+    for old, new in zip(_answers(before), _answers(after), strict=False):
+        was, now = requests.body(before, old.turn), requests.body(after, new.turn)
+        if was != now:
+            pairs = enumerate(zip(was, now, strict=False))
+            start = max(next((n for n, (x, y) in pairs if x != y), 0) - 40, 0)
+            was, now = was[start : start + 200], now[start : start + 200]
+            return [f"- the request of turn {old.turn} had {was!r}, and has {now!r}"]
+    return []
