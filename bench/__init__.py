@@ -1,1 +1,1 @@
-"""turnlog's benchmarks (Linux only). See README.md in this folder."""
+"""turnlog's benchmarks (Linux only). See docs/performance.md."""

@@ -1,14 +1,15 @@
-"""`python -m bench`: see README.md in this folder."""
+"""`python -m bench`: see docs/performance.md."""
 
 import argparse
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 import uvloop
 
-from bench import chart, report, wide
+from bench import chart, page, report, wide
 from bench.deployment import Skipped, deploy
 from bench.measures import MEASURES
 from bench.parts import PARTS
@@ -37,11 +38,14 @@ async def table(given: argparse.Namespace) -> int:
         sys.exit(f"There is no part {unknown[0]!r}. There are: {', '.join(known)}.")
     with open_rig() as rig:
         wanted = {name: part for name, part in known.items() if name in names}
-        taken = await report.take_parts(Session(rig, given.quick), wanted)
+        taken = await report.take_parts(Session(rig, given.quick, given.scale), wanted)
     report.show(taken)
     if folder := given.output or (None if given.quick else ROOT / "docs"):
         file = folder / ("bench-wide.json" if given.command == "wide" else "bench.json")
         saved = report.merge(file, taken, known)
+        if not (manual := folder / "performance.md").exists():
+            shutil.copy(ROOT / "docs" / manual.name, manual)
+        page.write(manual, file.stem, saved)
         if given.command == "all":
             machines = {"{cores} cores of {cpu}".format(**p["machine"]) for p in saved.values()}
             caption = (
@@ -61,6 +65,8 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--only", default="", help="parts, with commas between")
         command.add_argument("--output", type=Path, help="the folder to save in (default: docs)")
         command.add_argument("--quick", action="store_true", help="small sizes, and no saving")
+        command.set_defaults(scale=1)
+    command.add_argument("--scale", type=int, default=1, help="multiply the sizes")
     command = commands.add_parser("turnlog", help="one measurement, as a line of JSON")
     command.set_defaults(run=one)
     command.add_argument("measure", choices=MEASURES)
@@ -75,9 +81,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 arguments = parser().parse_args()
-if arguments.command == "turnlog" and arguments.format != "anthropic":
-    if MEASURES[arguments.measure][1] != "unpaced" or arguments.measure == "approval":
-        sys.exit("--format is for throughput and growth.")
+if getattr(arguments, "measure", "") in ("hop", "approval") and arguments.format != "anthropic":
+    sys.exit(f"--format is not for {arguments.measure}.")
 try:
     sys.exit(uvloop.run(arguments.run(arguments)))
 except Skipped as reason:

@@ -41,7 +41,6 @@ async def make_text(size: int) -> str:
 
 _approved = _needing_approval()
 _AGENTS = [
-    Agent("paced-anthropic", model("paced"), tools=[get_invoice]),
     Agent("hop-anthropic", model("hop"), tools=[get_invoice]),
     Agent("approval", model("unpaced"), tools=[_approved]),
     Agent("scripted-approval", model("scripted"), tools=[_approved]),
@@ -49,6 +48,7 @@ _AGENTS = [
 for _format in FORMATS:
     _tools = [get_invoice, count_characters, make_text]
     _AGENTS += [
+        Agent(f"paced-{_format}", model("paced", _format), tools=[get_invoice]),
         Agent(f"unpaced-{_format}", model("unpaced", _format), tools=[get_invoice]),
         Agent(f"scripted-{_format}", model("scripted", _format), tools=_tools),
     ]

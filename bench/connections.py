@@ -80,7 +80,7 @@ class Pool:
         connection = await self._connection()
         connection.consume = consume
         connection.done = asyncio.get_running_loop().create_future()
-        data = b"" if body is None else msgspec.json.encode(body)
+        data = (body or b"") if isinstance(body, bytes | None) else msgspec.json.encode(body)
         connection.transport.write(
             b"%b %b HTTP/1.1\r\n%baccept: %b\r\ncontent-type: application/json\r\n"
             b"content-length: %d\r\n\r\n%b"

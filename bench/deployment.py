@@ -58,7 +58,8 @@ class Deployment(Subject):
         port = self._ports["gateway" if split else "services"]
         self.url = f"http://127.0.0.1:{port}"
         self.token = mint_token("ann", secret=servers.secret)
-        self.http = Pool(port, self.token)
+        self.operator_token = mint_token("olga", roles=["operator"], secret=servers.secret)
+        self.http, self.operator_http = Pool(port, self.token), Pool(port, self.operator_token)
         self.environment = environment(
             BENCH_PROVIDER=rig.provider,
             TURNLOG_NATS_URL=servers.nats_url,
@@ -93,6 +94,7 @@ class Deployment(Subject):
 
     async def stop(self) -> None:
         self.http.close()
+        self.operator_http.close()
         for service in self.services.values():
             if service.poll() is None:
                 # Under a profiler it is the service that must stop, so that the profile is saved.

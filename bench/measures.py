@@ -20,7 +20,6 @@ Figures = dict[str, Any]
 HELD_P99_MS = 50
 # A user starts the next run when the last has ended, so a slow subject is sent fewer words.
 HELD_SHARE = 0.97
-_SEARCH_STEPS = 5
 
 
 class Subject(ABC):
@@ -149,7 +148,8 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
             await fresh_run(subject, consume)
 
     def cpu_seconds() -> dict[str, float]:
-        return subject.cpu_seconds() | {"driver": time.process_time()}
+        mock = provider_stats(subject)["cpu_s"]
+        return subject.cpu_seconds() | {"driver": time.process_time(), "provider": mock}
 
     users = [asyncio.create_task(user(index)) for index in range(streams)]
     # Reading the clocks holds this loop up, so it is done just outside the window.
@@ -173,10 +173,10 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
     }
 
 
-async def streams(subject: Subject, first: int, seconds: float) -> Figures:
+async def streams(subject: Subject, first: int, seconds: float, tries: int = 5) -> Figures:
     """The highest count held: up from `first` until one is not, then between the two."""
     held, missed, count, steps = 0, 0, first, []
-    while count and (len(steps) < _SEARCH_STEPS or not held):
+    while count and (len(steps) < tries or not held):
         steps.append({"streams": count, **await paced(subject, count, seconds)})
         held, missed = (count, missed) if steps[-1]["held"] else (held, count)
         if not missed:

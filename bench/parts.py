@@ -1,9 +1,11 @@
 """The parts of `make bench`, and their targets. Each measures what it is compared with."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import closing
 from functools import partial
 
-from bench import limits
+from bench import limits, measures
+from bench.bare import Bare
 from bench.deployment import deploy, syncing_servers
 from bench.measures import Figures
 from bench.rows import Row
@@ -62,8 +64,16 @@ async def streams(session: Session) -> Rows:
     theirs = await session.take("langgraph", "streams")
     # Starting at the target settles in one step whether it is met.
     ours = await session.take("turnlog", "streams", 5 * theirs["held"])
-    note = f"not held: {ours['not_held'] or 'none tried'}; {theirs['not_held'] or 'none tried'}"
+    over = [each["not_held"] or "none tried" for each in (ours, theirs)]
+    note = "not held: {} by turnlog, {} by LangGraph".format(*over)
     yield await _compare(session, STREAMS, "langgraph", at_least="5", note=note)
+
+    # The counts above are the subjects' own only if the harness holds more than was tried.
+    most = max(step["streams"] for each in (ours, theirs) for step in each["steps"])
+    with closing((bare := Bare(session.rig.provider)).http):
+        alone = session.keep("harness", await measures.paced(bare, most, session.seconds))
+    note = f"{most:,} streams, using {sum(alone['cores_by_process'].values()):.2f} cores"
+    yield Row("The provider and viewers alone, p99", alone["p99_ms"], "ms", at_most="10", note=note)
 
 
 async def latency(session: Session) -> Rows:
@@ -142,12 +152,17 @@ async def _variant(variant: str, session: Session) -> Rows:
     taken = {}
     async with deploy(session.rig, variant) as turnlog:
         for measure, figures in usual.items():
-            count = max(figures["held"], 1) if measure == "streams" else session.count(measure)
-            figures = await turnlog.measure(measure, count, session.seconds)
+            if measure == "streams":
+                turnlog.agent, first = "paced-anthropic", max(figures["held"], 1)
+                figures = await measures.streams(turnlog, first, session.seconds, tries=3)
+            else:
+                figures = await turnlog.measure(measure, session.count(measure), session.seconds)
             taken[measure] = session.keep(f"{variant} {measure}", figures)
     for name, (measure, unit, read) in _READINGS.items():
         ours, other = read(taken[measure]), read(usual[measure])
-        yield Row(f"{variant}: {name}", ours, unit, "the defaults", other)
+        over = taken[measure].get("not_held")
+        note = f"not held: {over}" if over else ""
+        yield Row(f"{variant}: {name}", ours, unit, "the defaults", other, note=note)
 
 
 PARTS: dict[str, Callable[[Session], Rows]] = {

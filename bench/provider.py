@@ -8,8 +8,7 @@ gets the first. The start of the path picks the mode:
   /hop       the first turn paced and the second not: many tool hops, and no backlog in the client
   /scripted  the turns last given to POST /script, unpaced
 
-Only the Anthropic format can be paced. GET /stats returns and clears the counters. GET /hurry
-ends the pacing until the next GET /stats.
+GET /stats returns and clears the counters. GET /hurry ends the pacing until the next GET /stats.
 """
 
 import asyncio
@@ -31,7 +30,8 @@ from bench.formats import UNIQUE, Block, render
 _PATHS = {b"messages": "anthropic", b"responses": "openai", b"completions": "openai-chat"}
 _RESULT = re.compile(rb'"(?:tool_use_id|call_id|tool_call_id)": ?"[a-z]+_(\d{20})')
 _CALL = Block("call", workload.ARGUMENTS, "get_invoice")
-_STAMP = "0" * 19
+_STAMP = b"S" * 19 + b" "
+_UNIQUE = UNIQUE.encode()
 
 
 class Request(msgspec.Struct):
@@ -55,10 +55,10 @@ def _unpaced(format: str, second: bool) -> Iterator[bytes]:
 
 
 @cache
-def _paced(second: bool) -> list[bytes]:
+def _paced(format: str, second: bool) -> tuple[list[bytes], bytes]:
+    """The steps, and what stands for the whole text in the frames that repeat it."""
     words = len((workload.ANSWERS if second else workload.PREAMBLES)[0])
-    steps = render("anthropic", _turn([_STAMP + " "] * words, second))
-    return [step.replace(_STAMP.encode(), b"%019d") for step in steps]
+    return render(format, _turn([_STAMP.decode()] * words, second)), _STAMP * words
 
 
 class Provider:
@@ -99,26 +99,29 @@ class Provider:
             self.hops_ms.append((arrived - ended) / 1e6)
         second, unique = bool(result), b"%020d" % next(self.ids)
         if mode == b"paced" or (mode == b"hop" and not second):
-            self.step(arrived // 10**6, [self.play(transport, second, unique)])
+            self.step(arrived // 10**6, [self.play(transport, format, second, unique)])
             return
         turn = self.script[second] if mode == b"scripted" else next(_unpaced(format, second))
         self.sent_bytes += len(turn)
-        transport.write(turn.replace(UNIQUE.encode(), unique))
+        transport.write(turn.replace(_UNIQUE, unique))
 
-    def play(self, transport: asyncio.Transport, second: bool, unique: bytes) -> Iterator[bool]:
-        *steps, ending = _paced(second)
+    def play(
+        self, transport: asyncio.Transport, format: str, second: bool, unique: bytes
+    ) -> Iterator[bool]:
+        (steps, whole), words = _paced(format, second), []
         for step in steps:
             if transport.is_closing():
                 return
-            stamped = b"%" in step
-            transport.write(
-                step % time.monotonic_ns() if stamped else step.replace(UNIQUE.encode(), unique)
-            )
-            yield True
-        if not second:
-            self.turn_ends[unique] = time.monotonic_ns()
-        if not transport.is_closing():
-            transport.write(ending)
+            ending = step is steps[-1]
+            if whole in step:
+                step = step.replace(whole, b"".join(words))
+            elif _STAMP in step:
+                words.append(b"%019d " % time.monotonic_ns())
+                step = step.replace(_STAMP, words[-1])
+            if ending and not second:
+                self.turn_ends[unique] = time.monotonic_ns()
+            transport.write(step.replace(_UNIQUE, unique))
+            yield not ending
 
     def step(self, now_ms: int, streams: list[Iterator[bool]]) -> None:
         while self.hurried and streams:

@@ -91,7 +91,8 @@ def show(taken: dict[str, Any]) -> None:
         table.columns[index].justify = "right"
     for part in taken.values():
         for row in rows_of([part]):
-            cells = (row.name, row.amount(row.value), row.against, row.amount(row.other))
+            name = f"{row.name}, {row.format}" if row.format else row.name
+            cells = (name, row.amount(row.value), row.against, row.amount(row.other))
             verdict = Text(row.verdict, _STYLES.get(row.verdict, ""))
             table.add_row(*map(Text, cells), number(row.ratio), row.target, verdict, Text(row.note))
         table.add_section()

@@ -24,6 +24,10 @@ class Row:
     note: str = ""
     # `failed` or `skipped`, when there is no figure.
     outcome: str = ""
+    # A bound on the value itself, beside the target for its ratio.
+    limit: float | None = None
+    # Rows that differ only in this share a line of the documented table.
+    format: str = ""
 
     @property
     def ratio(self) -> float | None:
@@ -32,12 +36,17 @@ class Row:
     @property
     def target(self) -> str:
         bound = f"≤ {self.at_most}" if self.at_most else self.at_least and f"≥ {self.at_least}"
-        return bound and f"{bound}{'x' if self.against else ' ' + self.unit}".strip()
+        bound = bound and f"{bound}{'x' if self.against else ' ' + self.unit}".strip()
+        return ", ".join(filter(None, [bound, self.limit and f"≤ {self.amount(self.limit)}"]))
 
     @property
     def verdict(self) -> str:
         if self.outcome or not self.target:
             return self.outcome
+        if self.limit and self.value > self.limit:
+            return "missed"
+        if not (self.at_most or self.at_least):
+            return "met"
         figure = self.ratio if self.against else self.value
         if figure is None:
             return "no ratio"

@@ -20,10 +20,13 @@ _PEER_PATIENCE = 300
 
 
 class Session:
-    """`quick` shortens everything, to check the harness. Its figures mean little."""
+    """`quick` shortens everything, to check the harness. Its figures mean little.
 
-    def __init__(self, rig: Rig, quick: bool) -> None:
-        self.rig, self.quick = rig, quick
+    `scale` multiplies the sizes of the wide cases.
+    """
+
+    def __init__(self, rig: Rig, quick: bool, scale: int = 1) -> None:
+        self.rig, self.quick, self.scale = rig, quick, scale
         self.seconds = 1 if quick else 5
         # What the current part has used, to be saved beside its rows.
         self.used: dict[str, Figures] = {}

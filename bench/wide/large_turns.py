@@ -21,11 +21,11 @@ async def _play(trial: Trial, *blocks: Block) -> View:
     kind = blocks[0].kind
     sent = "".join(part for block in blocks if block.kind == kind for part in block.fragments)
     expect(viewer.text(kind) == sent, "the viewer did not get what the provider sent")
-    await turnlog.settle()
     before = sum((await turnlog.written_bytes()).values())
     live = await trial.time("run, client", lambda: trial.client.ask(uuid4().hex, agent, PROMPT))
-    await turnlog.settle()
     trial.record("written", (sum((await turnlog.written_bytes()).values()) - before) / 1e3, "KB")
+    said = await trial.time("chat", lambda: trial.cli("chat", PROMPT, "--agent", agent))
+    expect(b"Done." in said, "chat did not print the answer")
     view = await trial.read_back(live.id)
     expect(view == live and view.answer == "Done.", "the stored view is not the live one")
     return view

@@ -8,12 +8,12 @@ from bench.deployment import path
 from bench.measures import checked_run, percentile, since
 from bench.viewer import Viewer
 from bench.wide.case import Case, Trial
-from bench.workload import check_words
+from bench.workload import FORMATS, check_words
 
 
 async def viewers(trial: Trial) -> None:
     turnlog, conversation = trial.turnlog, uuid4().hex
-    turnlog.agent = "unpaced-anthropic"
+    turnlog.agent = f"unpaced-{trial.format}"
     await checked_run(turnlog, conversation)
     latencies: list[float] = []
     joined = asyncio.Semaphore(0)
@@ -45,11 +45,11 @@ async def viewers(trial: Trial) -> None:
                 await joined.acquire()
 
         await trial.time("all join", join)
-        turnlog.agent, cpu = "paced-anthropic", turnlog.cpu_seconds()
+        turnlog.agent, cpu = f"paced-{trial.format}", turnlog.cpu_seconds()
         await checked_run(turnlog, conversation)
     trial.record("CPU of the run", sum(since(cpu, turnlog.cpu_seconds(), 1e3).values()), "ms")
     trial.record("provider to viewer, p50", percentile(latencies, 0.5), "ms")
     trial.record("provider to viewer, p99", percentile(latencies, 0.99), "ms")
 
 
-CASES = [Case("viewers", 1000, "viewers", viewers)]
+CASES = [Case("viewers", 1000, "viewers", viewers, FORMATS)]

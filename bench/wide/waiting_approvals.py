@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from functools import partial
 
 from bench.deployment import path
 from bench.formats import Block
@@ -12,14 +13,15 @@ from bench.wide.case import CONSTANT, Case, Trial
 from bench.workload import ARGUMENTS, expect
 
 _WAITING = "select count(*) from turnlog.calls where state = 'awaiting_approval'"
-_IDLE_SECONDS = 5
+_IDLE_SECONDS = 3
 
 
-async def approvals(trial: Trial) -> None:
+async def approvals(trial: Trial, each: int) -> None:
+    """Each conversation has `each` waiting calls."""
     turnlog, client, fetch = trial.turnlog, trial.client, trial.turnlog.http.fetch
-    turnlog.script("anthropic", [Block("call", ARGUMENTS, "get_invoice")], DONE)
+    turnlog.script("anthropic", [Block("call", ARGUMENTS, "get_invoice")] * each, DONE)
     more, start = trial.size - await turnlog.postgres.fetchval(_WAITING), time.monotonic()
-    await turnlog.fill("scripted-approval", more, "waiting")
+    await turnlog.fill("scripted-approval", more // each, "waiting")
     trial.record("adding one", (time.monotonic() - start) / more * 1e3, "ms", CONSTANT)
 
     # Postgres has no target: it vacuums and checkpoints for a while after so many inserts.
@@ -36,12 +38,14 @@ async def approvals(trial: Trial) -> None:
     page = await trial.time("inbox page, HTTP", lambda: fetch("/v1/approvals"), CONSTANT, repeat=5)
     expect(len(json.loads(page)["approvals"]) == min(trial.size, 100), "the page is short")
     inbox = await trial.time("whole inbox, client", whole_inbox)
-    expect(len({call.conversation for call in inbox}) == trial.size, "the inbox lacks calls")
+    distinct = {(call.conversation, call.id) for call in inbox}
+    expect(len(distinct) == await turnlog.postgres.fetchval(_WAITING), "the inbox lacks calls")
+    expect(len(distinct) > trial.size - each, "too few calls wait")
     listed = await trial.time("approvals --json", lambda: trial.cli("approvals", "--json"))
     expect(inbox[0].conversation.encode() in listed, "the CLI's inbox lacks the oldest call")
 
     # The oldest, which no cache holds any more.
-    oldest, decided = iter(inbox), []
+    oldest, decided = iter({call.conversation: call for call in inbox}.values()), []
 
     def take() -> tuple[str, str]:
         decided.append(call := next(oldest))
@@ -55,10 +59,18 @@ async def approvals(trial: Trial) -> None:
     await trial.time("a decision, client", lambda: client.approve(*take()), CONSTANT, repeat=5)
     await trial.time("approve", lambda: trial.cli("approve", *take()), CONSTANT)
     for call in decided:
-        expect((await client.wait(call.conversation)).answer == "Done.", "an approved run is stuck")
+        async with asyncio.timeout(60):
+            while (await client.call(call.conversation, call.id)).state != "succeeded":
+                await asyncio.sleep(0.02)
 
 
 CASES = [
-    Case("approvals", 10_000, "waiting approvals", approvals),
-    Case("many-approvals", 100_000, "waiting approvals", approvals, slow=True),
+    Case("approvals", 100_000, "waiting approvals, 50 a run", partial(approvals, each=50)),
+    Case(
+        "many-approvals",
+        100_000,
+        "waiting approvals, one a run",
+        partial(approvals, each=1),
+        slow=True,
+    ),
 ]
