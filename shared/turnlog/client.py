@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-import re
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from datetime import datetime
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote
 
-import aiohttp
 import msgspec
 
 from turnlog import wire
+from turnlog.connection import Connection
 from turnlog.core import frames, jsontext
 from turnlog.core.address import check_id
 from turnlog.core.feed import Event
@@ -20,50 +19,30 @@ from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
 from turnlog.core.runs import WhenBusy
 from turnlog.core.view import Call, Update, View
-from turnlog.errors import Invalid, TurnlogError, Unavailable, refusal
-from turnlog.settings import required
+from turnlog.errors import Unavailable
+from turnlog.evidence.audit import AuditEntry, Format
+from turnlog.evidence.diff import Diff
+from turnlog.evidence.explanation import Explanation
+from turnlog.evidence.statistics import Interval, Stats
+from turnlog.evidence.steps import CallExplanation
 
-T = TypeVar("T")
-
-# A stream is silent for 15 seconds at most.
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 _decode_update = msgspec.json.Decoder(Update).decode
 
 
-class Client:
+class AuditQuery(TypedDict, total=False):
+    since: datetime | None
+    until: datetime | None
+    tool: str | None
+    # Who asked or decided.
+    person: str | None
+
+
+class Client(Connection):
     """`url` and `token` default to TURNLOG_URL and TURNLOG_TOKEN. Use it with `async with`.
 
     Errors are the `Refusal`s of `turnlog.errors`, by status. `tenant` picks one for an operator
     of all. `patience` is how long a broken stream is retried.
     """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        tenant: str | None = None,
-        patience: float = 60,
-    ) -> None:
-        self.url = (url or required("TURNLOG_URL")).rstrip("/")
-        self._token = (token or required("TURNLOG_TOKEN")).strip()
-        if not re.fullmatch(r"https?://[^\s@?#]+", self.url):
-            raise Invalid("turnlog's URL must look like http://HOST:PORT, with no credentials.")
-        if not re.fullmatch(r"[!-~]+", self._token):
-            raise Invalid("The token holds a space, or a character that no token has.")
-        self._tenant, self._patience = tenant, patience
-        self._session: aiohttp.ClientSession | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
 
     async def send(
         self,
@@ -231,6 +210,46 @@ class Client:
         """Load what `export` gave, under its own id unless `id` is given."""
         return await self.request("POST", "/v1/imports", wire.Copied, data, id=id)
 
+    async def explain(self, conversation: str) -> Explanation:
+        """What backs the identifiers, amounts and dates in each answer."""
+        return await self.request("GET", _path(conversation, "explanation"), Explanation)
+
+    async def explain_call(self, conversation: str, call: str) -> CallExplanation:
+        """Each state of a call, with the event that caused it."""
+        path = _path(conversation, "calls", call, "explanation")
+        return await self.request("GET", path, CallExplanation)
+
+    async def sent_request(self, conversation: str, turn: int) -> bytes:
+        """The body that the provider was sent for a turn."""
+        async with self.open("GET", _path(conversation, "turns", str(turn), "request")) as response:
+            return await response.read()
+
+    async def diff(self, a: str, b: str) -> Diff:
+        return await self.request("GET", _path(a, "diff", check_id("conversation id", b)), Diff)
+
+    async def stats(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        interval: Interval | None = None,
+    ) -> Stats:
+        return await self.request(
+            "GET", "/v1/stats", Stats, since=since, until=until, interval=interval
+        )
+
+    async def audit(self, **wanted: Unpack[AuditQuery]) -> list[AuditEntry]:
+        """The approvals that were asked for, oldest first."""
+        return await self.request("GET", "/v1/audit", list[AuditEntry], **wanted)
+
+    async def audit_file(
+        self, format: Format = "csv", **wanted: Unpack[AuditQuery]
+    ) -> AsyncIterator[bytes]:
+        """The same as a file of any length, in chunks."""
+        async with self.open("GET", "/v1/audit", format=format, **wanted) as response:
+            async for chunk in response.content.iter_any():
+                yield chunk
+
     async def agents(self) -> list[wire.AgentEntry]:
         return (await self.request("GET", "/v1/agents", wire.Agents)).agents
 
@@ -277,68 +296,7 @@ class Client:
             for entry in page.calls:
                 yield entry
 
-    async def _pages(self, path: str, kind: type[T], **query: Any) -> AsyncIterator[T]:
-        while True:
-            page = await self.request("GET", path, kind, **query)
-            yield page
-            if (after := getattr(page, "next", None)) is None:
-                return
-            query["after"] = after
-
-    async def request(
-        self, method: str, path: str, kind: type[T], body: Any = None, **query: Any
-    ) -> T:
-        """Call any route, and decode its answer as `kind`."""
-        try:
-            data = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
-        except UnicodeError:
-            raise Invalid("The request holds text that is not valid Unicode.") from None
-        async with self.open(method, path, data, **query) as response:
-            answer = await response.read()
-        try:
-            return msgspec.json.decode(answer, type=kind)
-        except ValueError as error:
-            raise self._not_turnlog(str(error)) from None
-
-    def _not_turnlog(self, cause: str) -> TurnlogError:
-        return TurnlogError(f"The server at {self.url} does not answer as turnlog does: {cause}")
-
-    @contextlib.asynccontextmanager
-    async def open(
-        self, method: str, path: str, data: bytes | None = None, **query: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Call any route, and read its answer as it comes."""
-        if self._session is None:
-            headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
-            connector = aiohttp.TCPConnector(limit=0)
-            self._session = aiohttp.ClientSession(
-                headers=headers, timeout=_TIMEOUT, connector=connector
-            )
-        given = msgspec.to_builtins({"tenant": self._tenant, **query})
-        params = {name: str(value) for name, value in given.items() if value is not None}
-        try:
-            async with self._session.request(
-                method, self.url + path, params=params, data=data
-            ) as response:
-                if response.status >= 400:
-                    raise _refusal(response.status, await response.read())
-                yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unavailable(
-                f"Cannot reach turnlog at {self.url}: {str(error) or 'timeout'}"
-            ) from error
-
 
 def _path(conversation: str, *rest: str) -> str:
     parts = (check_id("conversation id", conversation), *(quote(part, safe="") for part in rest))
     return "/v1/conversations/" + "/".join(parts)
-
-
-def _refusal(status: int, body: bytes) -> Exception:
-    try:
-        return refusal(status, msgspec.json.decode(body, type=wire.Problem).detail)
-    except ValueError:
-        # Not from turnlog: a proxy in front of it, or another server altogether.
-        return refusal(
-            503 if status in (502, 504) else status, f"The server answered HTTP {status}."
-        )

@@ -1,8 +1,8 @@
 """Every ```python block of the docs runs by itself, in an empty folder.
 
-TURNLOG_* variables name a running `turnlog demo`, with its operator's token, and the SDKs' variables
-a scripted provider. A block that defines a test is run by pytest. A fragment that cannot run is
-fenced as ```py.
+TURNLOG_* variables name a running `turnlog demo`, with its operator's token, and the SDKs'
+variables a scripted provider. A block that defines a test is run by pytest. A fragment that cannot
+run is fenced as ```py.
 """
 
 import re

@@ -6,8 +6,6 @@ import pytest
 from turnlog import Agent, Approval, ToolError, tool
 from turnlog.errors import Forbidden, NotFound
 from turnlog.evidence.diff import Diff
-from turnlog.evidence.explanation import Explanation
-from turnlog.evidence.steps import CallExplanation
 from turnlog.testing import Call, Cut, Raw, Reply, Thinking
 
 FORMATS = ["anthropic", "openai", "openai-chat"]
@@ -57,7 +55,7 @@ def chat(shared_app, request):
             return await shared_app.operator.request("GET", self.path + path, kind)
 
         async def explained(self):
-            told = await self.get("/explanation", Explanation)
+            told = await shared_app.operator.explain(self.id)
             return [(e.text, e.source) for e in told.evidence], [f.kind for f in told.findings]
 
     policy["text"] = ""
@@ -136,7 +134,7 @@ async def test_each_step_of_a_call_cites_its_event_and_writer(chat):
     await chat.app.operator.approve(chat.id, "1.0", args={"amount": 45})
     await chat.app.user.wait(chat.id)
 
-    steps = (await chat.get("/calls/1.0/explanation", CallExplanation)).steps
+    steps = (await chat.app.operator.explain_call(chat.id, "1.0")).steps
     assert [(step.state, step.event.type, step.writer) for step in steps] == [
         ("preparing", "frame", "ingest"),
         ("awaiting_approval", "approval_requested", "ingest"),
@@ -165,7 +163,7 @@ async def test_a_late_result_backs_only_later_answers(chat):
         [("TXN-5501", None), ("TXN-5501", "1.0")],
         ["not_found", "no_effect"],
     )
-    steps = (await chat.get("/calls/1.0/explanation", CallExplanation)).steps
+    steps = (await chat.app.operator.explain_call(chat.id, "1.0")).steps
     assert (steps[-1].state, steps[-1].event.type) == ("resolved", "call_resolved")
 
 
@@ -181,13 +179,13 @@ async def test_a_diff_has_what_differs_and_not_times_or_ids(chat, cli):
     same = Reply(Call("look", {"id": "A"})), Reply("Paid.")
     await chat.say("Hello", *same)
     await chat.say("Hello", *same, id="twin")
-    assert await chat.get("/diff/twin", Diff) == Diff(chat.id, "twin", 3, [], [])
+    assert await chat.app.operator.diff(chat.id, "twin") == Diff(chat.id, "twin", 3, [], [])
 
     policy["text"] = "Be brief."
     other = Reply(Call("look", {"id": "B"})), Reply("Paid."), Reply("Bye\x1b[2J")
     await chat.say("Hello", *other, id="other")
     await chat.app.ask("Thanks", "other")
-    diff = await chat.get("/diff/other", Diff)
+    diff = await chat.app.operator.diff(chat.id, "other")
     assert [(c.role, c.a and c.a.args, c.b.kind, c.fields) for c in diff.changes] == [
         ("assistant", {"id": "A"}, "call", ["args"]),
         ("user", None, "text", []),

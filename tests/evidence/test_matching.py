@@ -46,7 +46,7 @@ SAME = [
             "14 février 2026",
             "14 de febrero de 2026",
             "2026年2月14日",
-            "2026‑02‑14",
+            "2026\u201102\u201114",
             "14\xa0February\xa02026",
             "14** February **2026",
             "february the 14th",
@@ -98,8 +98,8 @@ SAME = [
         (text, {"id": "INV-2291"})
         for text in [
             "inv-2291",
-            "INV‑2291",
-            "INV–2291",
+            "INV\u20112291",
+            "INV\u20132291",
             "INV 2291",
             "INV2291",
             "INV_2291",
@@ -119,6 +119,14 @@ SAME = [
     ("Ana.Ruiz@Example.com", "Ana <ana.ruiz@example.com>"),
     ("https://Example.com/pay/7/", "http://example.com/pay/7"),
     ("example.com", "https://www.example.com/pay"),
+    ("v2.14.1", "2.14.1"),
+    ("cus_NffrFeUf", {"customer": "cus_NffrFeUf"}),
+    ("xxxx-4242", {"last4": "4242"}),
+    ("99¢", 0.99),
+    ("50 cents", "$0.50"),
+    ("2025", "2025-Q3"),
+    ("10482", {"order_id": 10482}),
+    ("250", "totals: [250]"),
 ]
 
 
@@ -129,6 +137,16 @@ def test_another_spelling_of_the_same_value_is_found(text, result):
 
 
 DIFFERENT = [
+    ("cus_NffrFeUg", "cus_NffrFeUf"),
+    ("$10,482", {"order_id": 10482}),
+    ("$1,841", 1840.5),
+    ("$25.00", {"amount": 2500, "currency": "USD"}),
+    ("$1.3M", 1234567),
+    ("48,000", 48211),
+    ("12.4%", 0.12345),
+    ("xxxx-4243", "4242 4242 4242 4242"),
+    ("415-555-0135", "+14155550134"),
+    ("a1b2c3e", "a1b2c3d4e5f60718293a4b5c6d7e8f9012345678"),
     ("INV-229", "INV-2291"),
     ("INV-2291", "INV-229"),
     ("INV-2291", "INV-2291-A"),
@@ -184,6 +202,22 @@ def test_a_value_that_only_looks_alike_is_not_found(text, result):
         ("15%", 0.15, "the source has 0.15"),
         ("$50", -50, "the source has it as negative"),
         ("$1,840.50", {"amount_cents": 184050}, "the source has it in cents"),
+        ("$25.00", {"amount": 2500, "currency": "usd"}, "the source has it in cents"),
+        ("5 January 2026", "20260105", "the source has a number, read as YYYYMMDD"),
+        ("(415) 555-0134", "+14155550134", "the source has a country code"),
+        ("+44 20 7946 0958", "020 7946 0958", "the source has no country code"),
+        ("a1b2c3d", "a1b2c3d4e5f60718" * 2, "the source has a longer id that starts so"),
+        ("2292", "INV-2292", "the source has it as part of an id"),
+        *[
+            (text, value, "the source's figure rounds to it")
+            for text, value in {
+                "22": 22.2,
+                "-3.5": -3.46,
+                "$189.84": 189.8400001,
+                "$1.2M": 1234567.89,
+                "12.3%": 0.12345,
+            }.items()
+        ],
     ],
 )
 def test_a_match_that_rests_on_a_guess_says_so(text, result, note):
@@ -194,10 +228,11 @@ def test_a_match_that_rests_on_a_guess_says_so(text, result, note):
     "text",
     [
         "1. Open it\n2) Pay it\n  **21.** Wait\n### 22. Done\n(23) More",
-        "I found 3 invoices, and one of the 2 is paid. Step 4 takes 5-10 minutes, or a 14-day wait.",
+        "I found 3 invoices, and one of the 2 is paid. Step 4 takes 5-10 days, or a 14-day wait.",
         "This is the 2nd reminder, and the 21st. We are open 24/7, from 9:30 to 17:45 or 5pm.",
         "You may 5 times use 2FA in Q1 for B2B, e.g. by e-mail and/or post.",
         "Order 2 more, in that case. Our #1 choice is a 2-for-1.",
+        "I'm 100% sure [23][^24]: 256-bit SHA-256 over UTF-8. Step 21 is your 401(k), at 10.30am.",
     ],
 )
 def test_numbering_and_counting_words_are_not_checked(text):
@@ -208,19 +243,29 @@ def test_numbering_and_counting_words_are_not_checked(text):
     ("answer", "result", "texts"),
     [
         ("Invoice 2291, or #2291, is paid.", "INV-2291", ["2291"]),
+        ("The account ending in 3000.", "DE89370400440532013000", ["3000"]),
+        ("The year ending in 2026.", "2026-12-31", ["2026"]),
+        ("It is rated 4.5/5.", 4.5, ["4.5"]),
         ("Order 7.", {"id": 7}, ["7"]),
         ("From 14\u201316 March 2026.", ["2026-03-14", "2026-03-16"], ["14", "16 March 2026"]),
         ("It takes 30-45 days.", [30, 45], ["30", "45"]),
         ("Between $10-$25.", [10, 25], ["$10", "$25"]),
         ("A 30-day term for 45kg at $50/month.", [30, 45, 50], ["30", "45", "$50"]),
-        ("INV-2291\u2014paid. INV-7/INV-8 too.", "INV-7 INV-8 INV-2291", ["INV-2291", "INV-7", "INV-8"]),
+        ("INV-2291\u2014paid. INV-7/INV-8 too.", "INV-7 INV-8 INV-2291",
+         ["INV-2291", "INV-7", "INV-8"]),
         ("On Feb 14, 1,840.50 was paid.", ["2026-02-14", 1840.5], ["Feb 14", "1,840.50"]),
-        ("See [it](https://a.org/x_1), or b@a.org.", "b@a.org https://a.org/x_1", ["https://a.org/x_1", "b@a.org"]),
+        ("See [it](https://a.org/x_1), or b@a.org.", "b@a.org https://a.org/x_1",
+         ["https://a.org/x_1", "b@a.org"]),
         ("发票INV-2291的金额为1,840.50元", ["INV-2291", 1840.5], ["INV-2291", "1,840.50"]),
     ],
 )  # fmt: skip
 def test_mentions_are_told_apart_in_running_text(answer, result, texts):
     assert match(answer, result) == dict.fromkeys(texts, True)
+
+
+def test_a_figure_after_about_may_be_round():
+    assert all(match("About 48,000 users owe roughly $1,800.", [48211, 1840.5]).values())
+    assert match("About 49,000 users.", 48211) == {"49,000": False}
 
 
 @examples

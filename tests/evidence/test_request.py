@@ -34,8 +34,6 @@ async def test_every_request_is_shown_as_sent_after_the_app_has_changed(turnlog,
         turns = [turn.turn for turn in view.turns if turn.role == "assistant"]
         assert turns == [1, 2, 3, 5, 6]
         for turn, raw in zip(turns, sent, strict=True):
-            path = f"/v1/conversations/test/turns/{turn}/request"
-            async with app.operator.open("GET", path) as response:
-                assert await response.read() == raw
+            assert await app.operator.sent_request("test", turn) == raw
         assert await cli(app, "request", "test", "3") == sent[2]
         assert b"Look up an invoice." in sent[2] and b"Look up an invoice." not in sent[3]

@@ -9,8 +9,7 @@ import pytest
 
 from turnlog import Agent, Approval, ToolError, tool
 from turnlog.errors import Forbidden, Invalid, NotFound
-from turnlog.evidence.audit import AuditEntry
-from turnlog.evidence.statistics import Rate, Spread, Stats
+from turnlog.evidence.statistics import Rate, Spread
 from turnlog.store import audit
 from turnlog.testing import Call, HttpError, Reply
 
@@ -77,12 +76,8 @@ async def app(shared_app):
     return app
 
 
-async def entries(client, **query):
-    return await client.request("GET", "/v1/audit", list[AuditEntry], **query)
-
-
 async def test_stats_count_outcomes_tokens_and_opened_cards(app):
-    stats = await app.operator.request("GET", "/v1/stats", Stats)
+    stats = await app.operator.stats()
     assert [(t.tool, t.calls, t.outcomes, t.reasons) for t in stats.tools] == [
         ("look", 5, {"succeeded": 4, "failed": 1}, {"tool_error": 1}),
         (
@@ -94,7 +89,7 @@ async def test_stats_count_outcomes_tokens_and_opened_cards(app):
         ("wire", 1, {"cancelled": 1}, {"expired": 1}),
     ]
     assert stats.tools[2].ms == stats.tools[0].approval_wait_ms == Spread(0, None, None)
-    decided = [e for e in await entries(app.operator) if e.decided_by]
+    decided = [e for e in await app.operator.audit() if e.decided_by]
     _, mid, top = sorted((e.decided_at - e.requested_at).total_seconds() * 1000 for e in decided)
     wait = stats.tools[1].approval_wait_ms
     assert (wait.count, wait.p50, wait.p95) == pytest.approx(
@@ -121,10 +116,10 @@ async def test_a_period_or_a_tenant_with_nothing_in_it_has_no_figures(app):
         (app.operator, {"until": (now - timedelta(hours=1)).replace(tzinfo=None)}),
         (stranger, {}),
     ):
-        stats = await client.request("GET", "/v1/stats", Stats, **query)
+        stats = await client.stats(**query)
         assert stats.tools == stats.models == stats.series.expansion == []
         assert stats.expansion.all == Rate(0, 0, None)
-        assert await entries(client, **query) == []
+        assert await client.audit(**query) == []
 
 
 @pytest.mark.parametrize("path", ["/v1/stats", "/v1/audit"])
@@ -142,7 +137,7 @@ async def test_others_and_bad_periods_are_refused(app, path):
 async def test_the_audit_says_who_decided_what_and_what_ran(app, monkeypatch, limit):
     for name, value in limit.items():
         monkeypatch.setattr(audit, name, value)
-    found = await entries(app.operator)
+    found = await app.operator.audit()
     assert [(e.outcome, e.decided_by, e.comment, e.ran, e.ran_args) for e in found] == [
         ("approved", "maria", None, "yes", {"amount": 9}),
         ("edited", "maria", "Too much", "yes", {"amount": 4}),
@@ -156,13 +151,13 @@ async def test_the_audit_says_who_decided_what_and_what_ran(app, monkeypatch, li
 
 
 async def test_the_audit_is_filtered_by_time_tool_and_person(app):
-    found = await entries(app.operator)
-    assert await entries(app.operator, person="maria") == found[:2]
-    assert await entries(app.operator, person="user", tool="wire") == found[4:5]
+    found = await app.operator.audit()
+    assert await app.operator.audit(person="maria") == found[:2]
+    assert await app.operator.audit(person="user", tool="wire") == found[4:5]
     period = {"since": found[1].requested_at, "until": found[3].requested_at}
-    assert await entries(app.operator, **period) == found[1:3]
+    assert await app.operator.audit(**period) == found[1:3]
     with pytest.raises(Invalid, match="NUL"):
-        await entries(app.operator, tool="\0")
+        await app.operator.audit(tool="\0")
 
 
 async def test_the_documented_commands_run_and_their_csv_holds_no_formula(app, cli):

@@ -7,7 +7,7 @@ from turnlog.core.jsontext import dumps
 from turnlog.evidence.diff import Diff
 from turnlog.evidence.explanation import Evidence, Explanation
 from turnlog.evidence.statistics import Rate, Spread, Stats
-from turnlog.evidence.steps import CallExplanation
+from turnlog.evidence.steps import CallExplanation, Step
 from turnlog_services.cli import cards
 from turnlog_services.cli.output import one_line, print_table
 
@@ -41,11 +41,16 @@ def print_explanation(told: Explanation) -> None:
     print(f"\n{told.method}")
 
 
+def _state(step: Step) -> str:
+    why = ", ".join(filter(None, (step.reason, step.source and f"{step.source} result")))
+    return f"{step.state} ({why})" if why else step.state
+
+
 def print_steps(told: CallExplanation) -> None:
     print(f"{cards.card(told.call).strip()}\n")
     rows = (
         (
-            f"{step.state} ({step.reason})" if step.reason else step.state,
+            _state(step),
             step.at,
             None if step.after_ms is None else f"+{cards.duration(step.after_ms)}",
             f"{step.event.seq}.{step.event.offset}",

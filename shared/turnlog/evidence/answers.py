@@ -4,7 +4,6 @@ One walk goes through the blocks in order. Each is checked against the sources s
 then are its own results added, so nothing is ever backed by what came later.
 """
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,12 +16,10 @@ from turnlog.evidence import findings
 from turnlog.evidence.amounts import Amount, currencies
 from turnlog.evidence.explanation import METHOD, Evidence, Explanation, Finding, FindingKind
 from turnlog.evidence.identifiers import Identifier
-from turnlog.evidence.mentions import Claim, claims, holdings, leaves
+from turnlog.evidence.mentions import Claim, claims, holdings, leaves, names_a_thing
 from turnlog.evidence.requests import Setup, setups
 from turnlog.evidence.sources import INSTRUCTIONS, USER, Backing, Source, Sources, reports_error
 from turnlog.evidence.spelling import Key, Reading
-
-_NAMES_A_THING = re.compile(r"(?:^|_)(?:id|ids|number|no|ref|reference)$|[a-z]Ids?$").search
 
 
 def explain(c: Conversation, id: str, read_only: Iterable[str] = ()) -> Explanation:
@@ -46,6 +43,12 @@ class _Walk:
         # What calls that succeeded were asked about. Their results need not repeat it.
         self._looked_up: set[Key] = set()
         self._tools: Any = None
+        # A fork changed a result after these turns had been written from the original one.
+        copied = (b for b in c.items() if isinstance(b, Call) and b.copied)
+        changed = min((call.turn for call in copied if call.source == "changed"), default=None)
+        self._outdated = range(0)
+        if changed is not None and c.head.fork:
+            self._outdated = range(changed + 1, c.head.fork.turn)
         self._choices = Source(INSTRUCTIONS, None)
 
     def run(self, run: Run, turns: list[tuple[Turn, Setup]]) -> None:
@@ -60,11 +63,14 @@ class _Walk:
                 self._sources.add_message(text)
                 asked += claims(text)
             elif turn.status not in ("streaming", "superseded"):
+                checked = turn.turn not in self._outdated
                 for block in self._c.blocks_of(turn):
                     if isinstance(block, Call):
                         calls.append(block)
-                        self._call(run, block)
-                    elif block.kind == "text" and block.text and not block.hidden:
+                        if checked:
+                            self._arguments(run, block)
+                        self._call(block)
+                    elif checked and block.kind == "text" and block.text and not block.hidden:
                         said += self._text(run, turn, block)
                         last_text = block
         if run.status != "finished":
@@ -102,12 +108,12 @@ class _Walk:
             if backing is None:
                 self._flag("not_found", run, block, findings.not_found(claim.text))
             elif note := _other_currency(claim, backing.source):
-                evidence.note = note
+                evidence.note = "; ".join(filter(None, (evidence.note, note)))
                 self._flag("other_currency", run, block, f"{claim.text}: {note}.")
             self.told.evidence.append(evidence)
             yield claim, evidence
 
-    def _call(self, run: Run, call: Call) -> None:
+    def _arguments(self, run: Run, call: Call) -> None:
         for name, value in leaves(call.asked):
             for claim in _argument_claims(name, value):
                 backing = self._argument_backing(claim)
@@ -117,6 +123,8 @@ class _Walk:
                 if backing is None and claim.mention.kind not in chosen:
                     message = findings.unknown_argument(call, claim.text)
                     self._flag("unknown_argument", run, call, message)
+
+    def _call(self, call: Call) -> None:
         if call.state == "succeeded" and not reports_error(call.result):
             self._looked_up |= holdings(call.args).keys
         if call.executor != "provider":
@@ -137,7 +145,8 @@ class _Walk:
             return Backing(self._choices, "the tool's schema offers it")
         if isinstance(claim.mention, Identifier) and (serial := claim.mention.serial) is not None:
             # The user says "invoice 2291", and the tool wants INV-2291.
-            return self._sources.find([Reading(("number", serial), f"the source has {serial}")])
+            note = f"the source has {serial}"
+            return self._sources.find([Reading((sort, serial), note) for sort in ("number", "id")])
         return None
 
     def _lookups(
@@ -176,7 +185,7 @@ class _Walk:
 
 def _argument_claims(name: str, value: str | float) -> Iterator[Claim]:
     text = str(value)
-    if _NAMES_A_THING(name) and text.isdecimal() and text[0] != "0" and len(text) < 30:
+    if names_a_thing(name) and text.isdecimal() and text[0] != "0" and len(text) < 30:
         named = Amount(0, len(text), int(text), bare=text, named=True)
         yield Claim(named, text, 0, len(text))
     elif not isinstance(value, str):
@@ -189,6 +198,8 @@ def _evidence(
     block: Block, claim: Claim, backing: Backing | None, argument: str | None
 ) -> Evidence:
     source, note = (backing.source.name, backing.note) if backing else (None, None)
+    if backing and backing.source.stand_in:
+        note = "; ".join(filter(None, (f"{backing.source.stand_in} result", note)))
     place = claim.start, claim.end, argument
     return Evidence(block.turn, block.index, claim.text, source, claim.mention.kind, note, *place)
 

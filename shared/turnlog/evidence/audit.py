@@ -52,9 +52,13 @@ class AuditEntry(msgspec.Struct):
     reason: Reason | None
     # It came from a file, so this installation did not witness it.
     imported: bool
+    # The tool ran from an operator's fork, which `requested_by` then names.
+    fork: bool
 
 
-def entry(call: Call, tenant: str, conversation: str, agent: str, user: str) -> AuditEntry:
+def entry(
+    call: Call, tenant: str, conversation: str, agent: str, user: str, fork: bool
+) -> AuditEntry:
     approval = call.approval
     assert approval
     states = [step.state for step in call.history]
@@ -86,6 +90,7 @@ def entry(call: Call, tenant: str, conversation: str, agent: str, user: str) -> 
         state=call.state,
         reason=call.reason,
         imported=call.copied,
+        fork=fork,
     )
 
 
@@ -110,5 +115,5 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
 
 def _cell(value: Any) -> str:
     """An apostrophe keeps a spreadsheet from running the text as a formula."""
-    text = _CONTROL.sub("\ufffd", dumps(value) if isinstance(value, dict) else value or "")
+    text = _CONTROL.sub("\ufffd", dumps(value) if isinstance(value, dict | bool) else value or "")
     return f"'{text}" if _FORMULA.match(text) else text

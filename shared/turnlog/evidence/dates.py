@@ -86,6 +86,7 @@ class Date:
                 Reading(("date", date)),
                 Reading(("either way", date), doubt),
                 Reading(("unix time", date), "the source has a Unix time, read in UTC"),
+                Reading(("compact date", date), "the source has a number, read as YYYYMMDD"),
             ]
         one, other = _spell(month, day), _spell(day, month)
         return [

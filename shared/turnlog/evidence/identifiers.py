@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from turnlog.evidence.spelling import LETTER, WORD_END, Key, Kind, Reading
 
@@ -25,6 +26,13 @@ GROUPED = rf"""
       | 0\d++(?![-.,/_]\d|[-_][{LETTER}])
     ){WORD_END}
 """
+# The last digits of a card or an account.
+ENDING = r"""
+    (?:(?:[xX]{2,12}[ -]?){1,3} | (?<=ending[ ]) | (?<=ending[ ]in[ ]) | (?<=ending[ ]with[ ])
+      | (?<=ends[ ]in[ ]) | (?<=[•…]) | (?<=•[ ]))\d{4}(?![\w-]|[.,]\d|[ ]\d{4})
+"""
+# An id with a prefix need not hold a digit: cus_NffrFeUf.
+PREFIXED = r"[a-z]{2,6}_(?=(?:[a-z]*+[A-Z]){3})[A-Za-z]{8,40}+(?![\w-])"
 PATTERN = rf"""
     (?=(?:[{LETTER}]{{1,40}}+[-_/]){{0,6}}[{LETTER}]{{0,40}}+\d)(?![{LETTER}]++/[{LETTER}])
     {_PART}++(?:(?:[-_]|/(?=\d)|(?<=\d)\.(?=\d)){_PART}++)*+
@@ -36,8 +44,12 @@ _URL = re.compile(r"(?i:https?://)?(?i:www\.)?([^/?#]*)(.*)")
 # Words and not names: B2B, Q1, 24/7, mid-2026, 2-for-1.
 _WORDS = re.compile(
     r"(?=\D*\d\D*\Z)\w{2,3}|\d\d?/\d\d?|(?i:pre|post|mid|top|under|over|early|late|for|in|to)-\d+"
-    r"|\d\d?x\d\d?"
+    r"|\d\d?x\d\d?|\d\d?h\d\d?(?:m|min)?"
+    r"|(?i:utf-?\d\d?|sha-?(?:1|256|512)|aes-?(?:128|256)|base64|covid-19|ipv[46]|oauth2|html5)"
 )
+_VERSION = re.compile(r"v(?=\d+\.\d+\.\d)")
+_HASH = re.compile(r"[\da-f-]{32,64}")
+_PERIOD = re.compile(r"(?:fy|[qh][1-4]-)?((?:19|20)\d\d)(?:[qh][1-4]|w\d\d)?")
 _SUFFIX = re.compile(r"(?<=\d)-[a-z]{4,}\Z")
 
 
@@ -48,6 +60,8 @@ class Identifier:
     kind: Kind
     name: str
     checked: bool = True
+    # A telephone number with its country's code.
+    international: bool = False
 
     @property
     def serial(self) -> int | None:
@@ -61,16 +75,58 @@ class Identifier:
             yield "url", re.split("[/?#]", self.name, maxsplit=1)[0]
         elif self.kind == "email":
             yield "url", self.name.partition("@")[2]
-        elif (serial := self.serial) is not None:
+        else:
+            yield from self._other_forms()
+
+    def _other_forms(self) -> Iterator[Key]:
+        name, joined = self.name, self.name.replace("-", "")
+        if (serial := self.serial) is not None:
             yield "serial", serial
-        elif self.name[0].isdecimal():
-            yield "identifier", self.name.replace("-", "")
+        elif name[0].isdecimal():
+            yield "identifier", joined
+        if len(joined) > 7:
+            yield "ending", joined[-4:]
+        if self.international:
+            yield from (("national", name[code:]) for code in (1, 2, 3))
+        elif len(joined) > 8 and joined.isdecimal():
+            yield "no country", joined.lstrip("0")
+        if _HASH.fullmatch(name):
+            yield from (("start", joined[:length]) for length in (7, 8, 10, 12))
+        if period := _PERIOD.fullmatch(name):
+            yield "year", int(period[1])
 
     def readings(self) -> list[Reading]:
-        names = [self.name]
-        if self.name.count("-") > 1 and (digits := self.name.replace("-", "")).isdecimal():
-            names.append(digits)
-        return [Reading((self.kind, name)) for name in names if self.checked]
+        if not self.checked:
+            return []
+        name, joined = self.name, self.name.replace("-", "")
+        readings = [Reading((self.kind, name))]
+        if name.count("-") > 1 and joined.isdecimal():
+            readings.append(Reading((self.kind, joined)))
+        if self.international:
+            note = "the source has no country code"
+            readings += [Reading(("no country", name[code:]), note) for code in (1, 2, 3)]
+        elif len(joined) > 8 and joined.isdecimal():
+            note = "the source has a country code"
+            readings.append(Reading(("national", joined.lstrip("0")), note))
+        return [*readings, Reading(("start", name), "the source has a longer id that starts so")]
+
+
+@dataclass(slots=True)
+class Ending:
+    kind: ClassVar[Kind] = "identifier"
+    start: int
+    end: int
+    digits: str
+
+    def keys(self) -> list[Key]:
+        return [("ending", self.digits), ("identifier", self.digits), ("year", int(self.digits))]
+
+    def readings(self) -> list[Reading]:
+        return [Reading(key) for key in (*self.keys(), ("number", int(self.digits)))]
+
+
+def read_ending(found: re.Match[str]) -> list[Ending]:
+    return [Ending(*found.span(), found[0][-4:])]
 
 
 def read_address(found: re.Match[str]) -> list[Identifier]:
@@ -85,7 +141,7 @@ def read_address(found: re.Match[str]) -> list[Identifier]:
 
 def read_grouped(found: re.Match[str]) -> list[Identifier]:
     name = _NOT_PART.sub("", found[0]).lower()
-    return [Identifier(*found.span(), "identifier", name, checked=len(name) > 2)]
+    return [Identifier(*found.span(), "identifier", name, len(name) > 2, found[0][0] == "+")]
 
 
 def read(found: re.Match[str]) -> list[Identifier]:
@@ -94,5 +150,6 @@ def read(found: re.Match[str]) -> list[Identifier]:
         text = _SUFFIX.sub("", text)
     # Between digits a separator matters: A-1-23 is not A-12-3.
     name = _SEPARATOR.sub("", text).replace("_", "-").replace("/", "-").lower()
+    name = name[1:] if _VERSION.match(name) else name
     checked = len(text) > 12 or not _WORDS.fullmatch(text)
     return [Identifier(start, start + len(text), "identifier", name, checked)]

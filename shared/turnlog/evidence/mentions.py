@@ -11,7 +11,7 @@ from turnlog.evidence import amounts, dates, identifiers
 from turnlog.evidence.spelling import LETTER, Key, Mention, Positions, plain
 
 # Times of day are passed over: an answer gives them in the reader's zone, a result in its own.
-_TIME = r"\d\d?(?::\d\d){1,2}(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?(?!\d)"
+_TIME = r"\d\d?(?::\d\d){1,2}(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?(?!\d)|\d\d?\.\d\d[ ]?[ap]m\b"
 # 10-20 is two amounts, but 2026-0042 and 555-0134 are names.
 _RANGE = r"(?P<low>[1-9]\d{0,2}|(?:19|20)\d\d(?=-20\d\d))-(?=[1-9]\d{0,3}(?![\d_]|[-/]\d|-?[A-Z]))"
 
@@ -25,6 +25,8 @@ _SORTS: dict[str, tuple[str, Callable[[re.Match[str]], Sequence[Mention]]]] = {
     "address": (identifiers.ADDRESS, identifiers.read_address),
     "date": (dates.PATTERN, dates.read),
     "time": (_TIME, lambda found: ()),
+    "ending": (identifiers.ENDING, identifiers.read_ending),
+    "prefixed": (identifiers.PREFIXED, identifiers.read),
     "grouped": (identifiers.GROUPED, identifiers.read_grouped),
     "range": (_RANGE, _read_range),
     "amount": (amounts.PATTERN, amounts.read),
@@ -37,7 +39,8 @@ _MENTION = re.compile(
     f"(?:{'|'.join(f'(?P<{name}>{pattern})' for name, (pattern, _) in _SORTS.items())})",
     re.VERBOSE,
 )
-_PROMISING = re.compile(r"[\d@]|\.\w").search
+_PROMISING = re.compile(r"[\d@_]|\.\w").search
+names_a_thing = re.compile(r"(?:^|_)(?:id|ids|number|no|ref|reference)$|[a-z]Ids?$").search
 _IN_CENTS = re.compile(r"(?i:(?<![a-z])(?:cents|minor|pence))|Cents|Minor").search
 
 
@@ -97,12 +100,17 @@ class Holdings(NamedTuple):
 def holdings(value: Any) -> Holdings:
     keys: set[Key] = set()
     texts = []
-    for name, leaf in dict.fromkeys(leaves(value)):
+    fields = dict.fromkeys(leaves(value))
+    # As Stripe does: a currency code in lower case, beside sums in cents.
+    minor = any(("currency", code) in fields for code in ("usd", "eur", "gbp", "cad", "aud", "chf"))
+    for name, leaf in fields:
         if isinstance(leaf, str):
             texts.append(leaf)
+        elif isinstance(leaf, int) and names_a_thing(name):
+            keys.update([("id", leaf), ("ending", str(leaf)[-4:])])
         else:
             keys.update(amounts.number_keys(leaf))
-            if _IN_CENTS(name):
+            if _IN_CENTS(name) or (minor and isinstance(leaf, int)):
                 keys.add(("cents", abs(leaf)))
     text = plain("\n".join(filter(_PROMISING, texts)))
     inside = []

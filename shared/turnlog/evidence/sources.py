@@ -13,8 +13,9 @@ USER, INSTRUCTIONS = "user", "instructions"
 
 
 class Source:
-    def __init__(self, name: str, value: Any) -> None:
-        self.name = name
+    def __init__(self, name: str, value: Any, stand_in: str | None = None) -> None:
+        # In a fork, `stand_in` is "recorded" or "changed" for a result that no tool gave.
+        self.name, self.stand_in = name, stand_in
         self.keys, self._texts = holdings(value)
 
     @property
@@ -63,13 +64,13 @@ class Sources:
         if error is not None or reports_error(result):
             self._add_news(call, [result, error])
         elif result is not None:
-            source = Source(call.id, result)
+            source = Source(call.id, result, call.source)
             self._results.update(dict.fromkeys(source.keys, source))
 
     def _add_news(self, call: Call, told: Any) -> None:
         """Leave out what repeats the call: "no invoice INV-2219" does not vouch for that id."""
         own = {value for _, value in holdings([call.name, call.text, call.asked]).keys}
-        source = Source(call.id, told)
+        source = Source(call.id, told, call.source)
         self._results.update({key: source for key in source.keys if key[1] not in own})
 
     def find(self, readings: Sequence[Reading]) -> Backing | None:

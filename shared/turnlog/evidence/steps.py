@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from turnlog.core import view
-from turnlog.core.events import Record
+from turnlog.core.events import Facts, Record, Source
 from turnlog.core.feed import Event, events_of
 from turnlog.core.lifecycle import Reason, State
 
@@ -21,6 +21,8 @@ class Step(Struct):
     after_ms: int | None
     writer: str
     event: Event
+    # In a fork, for an outcome that stands in for running the tool.
+    source: Source | None = None
 
 
 class CallExplanation(Struct):
@@ -41,5 +43,8 @@ def explain_call(call: view.Call, records: Mapping[int, Record]) -> CallExplanat
         step = Step("resolved", None, cause.at, waited, event.writer, event)
         if isinstance(cause, view.Transition):
             step.state, step.reason = cause.state, cause.reason
+        record = records[cause.seq]
+        if isinstance(record, Facts):
+            step.source = getattr(record.facts[cause.offset], "source", None)
         steps.append(step)
     return CallExplanation(call, steps)

@@ -1,6 +1,7 @@
 """Reading the approvals of a period, a page at a time."""
 
 from collections.abc import AsyncIterator
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ _REAL = """c.origin is distinct from 'fork' or not x.copied and exists (
     select from turnlog.call_transitions t
     where (t.conversation, t.tenant, t.call, t.state) = (x.conversation, x.tenant, x.id, 'running'))
 """
+# A fork's calls are made in the customer's name, but at the request of its operator.
+_ASKER = "case when c.origin = 'fork' then c.user_id else x.user_id end"
 _decode_call = msgspec.json.Decoder(Call).decode
 
 
@@ -36,16 +39,17 @@ async def pages(database: Database, wanted: AuditFilter) -> AsyncIterator[list[A
     position: tuple[Any, ...] = (None,)
     while True:
         where = wanted.where("x.requested_at", _REAL).add("x.owner is not null")
-        where.add("x.name = ?", wanted.tool).add("? in (x.decided_by, x.user_id)", wanted.person)
+        where.add("x.name = ?", wanted.tool).add(f"? in (x.decided_by, {_ASKER})", wanted.person)
         where.add(f"({_X_KEY}) > (?, ?, ?, ?)", *position)
         rows = await database.fetch(
             f"""
             with page as (
-                select {_X_KEY}, x.turn, x.index, x.agent, x.user_id
+                select {_X_KEY}, x.turn, x.index, x.agent, {_ASKER} as asker,
+                    c.origin is not distinct from 'fork' as fork
                 from {with_conversation("calls")}
                 where {where} order by {_X_KEY} limit {PAGE_ROWS}),
             sized as (
-                select {_KEY}, agent, user_id, item,
+                select {_KEY}, agent, asker, fork, item,
                     sum(octet_length(item)) over (order by {_KEY}) - octet_length(item) as before
                 from page join turnlog.blocks using (conversation, tenant, turn, index))
             select * from sized where before < {PAGE_BYTES} order by {_KEY}""",
@@ -54,7 +58,5 @@ async def pages(database: Database, wanted: AuditFilter) -> AsyncIterator[list[A
         if not rows:
             return
         position = tuple(rows[-1])[:4]
-        yield [
-            entry(_decode_call(r["item"]), r["tenant"], r["conversation"], r["agent"], r["user_id"])
-            for r in rows
-        ]
+        about = itemgetter("tenant", "conversation", "agent", "asker", "fork")
+        yield [entry(_decode_call(row["item"]), *about(row)) for row in rows]

@@ -3,7 +3,6 @@
 import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
@@ -13,19 +12,13 @@ from turnlog_services.cli.options import Conversation, Json, Tenant
 from turnlog_services.cli.output import print_json, safe
 
 if TYPE_CHECKING:
-    from turnlog.client import Client
+    from turnlog.client import AuditQuery, Client
 
 app = typer.Typer()
 
 _TIME = "An ISO 8601 date or time, in UTC unless it has an offset."
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From then on. {_TIME}")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before then.")]
-
-
-def _id(conversation: str) -> str:
-    from turnlog.core.address import check_id
-
-    return check_id("conversation id", conversation)
 
 
 def _time(option: str, text: str | None) -> datetime | None:
@@ -35,20 +28,16 @@ def _time(option: str, text: str | None) -> datetime | None:
         raise Invalid(f"{option} takes a time such as 2026-02-14 or 2026-02-14T09:30Z.") from None
 
 
-def _copy(tenant: str | None, path: str, **query: Any) -> None:
-    """Pass the answer on as it comes. Only a terminal gets anything but its exact bytes."""
-    import codecs
+def _period(since: str | None, until: str | None) -> "AuditQuery":
+    return {"since": _time("--since", since), "until": _time("--until", until)}
 
-    async def copy(client: "Client") -> None:
-        decode = codecs.getincrementaldecoder("utf-8")().decode
-        async with client.open("GET", path, **query) as response:
-            async for chunk in response.content.iter_any():
-                sys.stdout.buffer.write(safe(decode(chunk)).encode() if terminal else chunk)
 
-    terminal = sys.stdout.isatty()
-    with_client(tenant, copy)
-    if terminal:
-        print()
+def _raw(data: bytes) -> None:
+    """Only a terminal gets anything but the exact bytes."""
+    if sys.stdout.isatty():
+        print(safe(data.decode()))
+    else:
+        sys.stdout.buffer.write(data)
 
 
 @app.command()
@@ -59,17 +48,13 @@ def explain(
     tenant: Tenant = None,
 ) -> None:
     """Show what backs each answer, or why a call is in its state."""
-    from turnlog.evidence.explanation import Explanation
-    from turnlog.evidence.steps import CallExplanation
     from turnlog_services.cli import reports
 
-    path = f"/v1/conversations/{_id(conversation)}"
     if call is None:
-        told = with_client(tenant, lambda c: c.request("GET", f"{path}/explanation", Explanation))
+        told = with_client(tenant, lambda c: c.explain(conversation))
         (print_json if json else reports.print_explanation)(told)
     else:
-        path += f"/calls/{quote(call, safe='')}/explanation"
-        steps = with_client(tenant, lambda c: c.request("GET", path, CallExplanation))
+        steps = with_client(tenant, lambda c: c.explain_call(conversation, call))
         (print_json if json else reports.print_steps)(steps)
 
 
@@ -81,17 +66,15 @@ def request(
     tenant: Tenant = None,
 ) -> None:
     """Print a turn's request to the provider, exactly as it was sent."""
-    _copy(tenant, f"/v1/conversations/{_id(conversation)}/turns/{turn}/request")
+    _raw(with_client(tenant, lambda client: client.sent_request(conversation, turn)))
 
 
 @app.command()
 def diff(a: Conversation, b: Conversation, json: Json = False, tenant: Tenant = None) -> None:
     """Show how two conversations differ."""
-    from turnlog.evidence.diff import Diff
     from turnlog_services.cli import reports
 
-    path = f"/v1/conversations/{_id(a)}/diff/{_id(b)}"
-    found = with_client(tenant, lambda client: client.request("GET", path, Diff))
+    found = with_client(tenant, lambda client: client.diff(a, b))
     (print_json if json else reports.print_diff)(found)
 
 
@@ -106,13 +89,11 @@ def stats(
     tenant: Tenant = None,
 ) -> None:
     """Show figures for each tool and model, and how often cards are opened."""
-    from turnlog.evidence.statistics import Stats
     from turnlog_services.cli import reports
 
-    query = {"since": _time("--since", since), "until": _time("--until", until)}
-    found = with_client(
-        tenant, lambda client: client.request("GET", "/v1/stats", Stats, interval=interval, **query)
-    )
+    # The server checks the interval.
+    query: dict[str, Any] = {"interval": interval, **_period(since, until)}
+    found = with_client(tenant, lambda client: client.stats(**query))
     (print_json if json else reports.print_stats)(found)
 
 
@@ -126,6 +107,13 @@ def audit(
     tenant: Tenant = None,
 ) -> None:
     """Print every approval and what became of it, as CSV."""
-    period = {"since": _time("--since", since), "until": _time("--until", until)}
-    format = "json" if json else "csv"
-    _copy(tenant, "/v1/audit", tool=tool, person=person, format=format, **period)
+    import codecs
+
+    wanted: AuditQuery = {**_period(since, until), "tool": tool, "person": person}
+    terminal, decode = sys.stdout.isatty(), codecs.getincrementaldecoder("utf-8")().decode
+
+    async def copy(client: "Client") -> None:
+        async for chunk in client.audit_file("json" if json else "csv", **wanted):
+            sys.stdout.buffer.write(safe(decode(chunk)).encode() if terminal else chunk)
+
+    with_client(tenant, copy)
