@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from turnlog.app.context import CallContext
     from turnlog.app.tools import Approval, tool
     from turnlog.client import Client
+    from turnlog.core.changes import Change
     from turnlog.core.events import Price, User
     from turnlog.core.view import Update, View
     from turnlog.errors import Refusal, ToolError, TurnlogError
@@ -18,6 +19,7 @@ _MODULES = {
     "Agent": "app.agent",
     "Approval": "app.tools",
     "CallContext": "app.context",
+    "Change": "core.changes",
     "Client": "client",
     "Model": "app.agent",
     "Price": "core.events",
@@ -35,6 +37,7 @@ __all__ = [
     "Agent",
     "Approval",
     "CallContext",
+    "Change",
     "Client",
     "Model",
     "Price",

@@ -10,6 +10,7 @@ from turnlog.errors import TurnlogError
 
 # How long a starting service waits for a server that is itself starting.
 START_PATIENCE = 5.0
+CHANGES_DAYS = 7.0
 
 
 def without_credentials(url: str) -> str:
@@ -34,10 +35,12 @@ class Settings:
     drain_seconds: float = 25
     # How long a provider may send nothing, unless its `Model` says otherwise.
     idle_seconds: float = 120
+    # How long the changes stream keeps a change.
+    changes_days: float = CHANGES_DAYS
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
-        def seconds(name: str) -> float:
+        def positive(name: str) -> float:
             variable = f"TURNLOG_{name.upper()}"
             try:
                 value = float(environ.get(variable) or getattr(cls, name))
@@ -52,7 +55,8 @@ class Settings:
             nats_url=required("TURNLOG_NATS_URL", environ),
             database_url=required("TURNLOG_DATABASE_URL", environ),
             secret=environ.get("TURNLOG_SECRET", ""),
-            lease_seconds=seconds("lease_seconds"),
-            drain_seconds=seconds("drain_seconds"),
-            idle_seconds=seconds("idle_seconds"),
+            lease_seconds=positive("lease_seconds"),
+            drain_seconds=positive("drain_seconds"),
+            idle_seconds=positive("idle_seconds"),
+            changes_days=positive("changes_days"),
         )

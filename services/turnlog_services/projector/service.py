@@ -2,18 +2,23 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator
 
 import structlog
 
 from turnlog.errors import Unavailable
-from turnlog.live.batch import Batch
+from turnlog.live.batch import Backlog, Batch
 from turnlog.live.guard import log_has
+from turnlog.log import changes
+from turnlog.log.cursor import Cursor, Message
 from turnlog.log.log import Log
+from turnlog.settings import CHANGES_DAYS
 from turnlog.store import projection
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint
+from turnlog_services.projector.announcer import Announcer
 
 logger = structlog.get_logger()
 
@@ -21,30 +26,49 @@ logger = structlog.get_logger()
 _COMMIT_SECONDS = 0.1
 # While only text is streaming there are no rows to write, and the checkpoint can wait.
 _CHECKPOINT_SECONDS = 1.0
+# Records gather for this long once a partition gets so many a second, and for less at fewer.
+_GATHER_SECONDS, _BUSY_RATE = 0.05, 400
 
 
 class Projector:
-    def __init__(self, log: Log, database: Database, holder: str, lease: float) -> None:
+    def __init__(
+        self,
+        log: Log,
+        database: Database,
+        holder: str,
+        lease: float,
+        *,
+        changes_days: float = CHANGES_DAYS,
+    ) -> None:
         self._log, self._database, self._holder, self._lease = log, database, holder, lease
+        self._keep_seconds = changes_days * 86400
+        self._publisher = changes.Publisher(log.broker)
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(self._keep(each)) for each in range(self._log.partitions)]
-        try:
-            yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            with contextlib.suppress(Unavailable):
-                await projection.release(self._database, self._holder)
+        # So that a subscriber finds the stream as soon as we are ready. Announcers try again.
+        with contextlib.suppress(Unavailable):
+            await changes.ensure(self._log.broker, self._keep_seconds)
+        async with self._publisher.listening():
+            tasks = [asyncio.create_task(self._keep(each)) for each in range(self._log.partitions)]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+                with contextlib.suppress(Unavailable):
+                    await projection.release(self._database, self._holder)
 
     async def _keep(self, partition: int) -> None:
         while True:
             try:
                 checkpoint = await self._hold(partition)
                 if checkpoint and await log_has(self._log, checkpoint):
-                    await self._follow(checkpoint)
+                    announcer = Announcer(self._log, self._publisher, partition)
+                    await announcer.start(self._keep_seconds)
+                    if await self._catch_up(checkpoint, announcer):
+                        await self._follow(checkpoint, announcer)
             except Unavailable:
                 pass
             except Exception:
@@ -55,28 +79,59 @@ class Projector:
     async def _hold(self, partition: int) -> Checkpoint | None:
         return await projection.hold(self._database, partition, self._holder, self._lease)
 
-    async def _commit(self, batch: Batch) -> bool:
-        """The one step that a rebuild does not share, and so the place to tell others of a change.
+    async def _catch_up(self, checkpoint: Checkpoint, announcer: Announcer) -> bool:
+        """Announce what a rebuild projected in our absence, or what the stream would not take.
 
-        A dropped schema sends the checkpoint back to zero, so it cannot say what they were told.
+        False if the partition is no longer ours as it was.
         """
-        return await batch.commit()
+        if announcer.marked >= checkpoint.seq or announcer.failed_at:
+            return True
+        backlog = Backlog(self._log, self._database, checkpoint, announcer.marked)
+        async with self._log.follow(checkpoint.partition, announcer.marked) as cursor:
+            while announcer.marked < checkpoint.seq and not announcer.failed_at:
+                await announcer.publish(await backlog.add(await cursor.take()))
+                if backlog.moved:
+                    await announcer.mark(backlog.reached)
+                    await backlog.commit()
+                if await self._hold(checkpoint.partition) != checkpoint:
+                    return False
+        return True
 
-    async def _follow(self, checkpoint: Checkpoint) -> None:
-        """Until the partition is no longer ours, or someone else has moved its checkpoint."""
-        batch = Batch(self._log, self._database, checkpoint)
-        held = committed = time.monotonic()
+    async def _follow(self, checkpoint: Checkpoint, announcer: Announcer) -> None:
+        """Until the partition is not ours, its checkpoint was moved, or changes are overdue."""
+        batch = Batch(self._log, self._database, checkpoint, announcer.marked)
+        held = taken = time.monotonic()
+        committed, rate = -math.inf, 0.0
         async with self._log.follow(checkpoint.partition, checkpoint.seq) as cursor:
             while True:
-                await batch.add(await cursor.take())
+                messages = await _take(cursor, _due(batch, committed))
+                await announcer.publish(await batch.add(messages))
                 now = time.monotonic()
-                if batch.has_rows or (batch.moved and now > committed + _CHECKPOINT_SECONDS):
-                    if not await self._commit(batch):
+                rate, taken = rate * math.exp(taken - now) + len(messages), now
+                if now >= _due(batch, committed):
+                    await announcer.mark(batch.reached)
+                    if not await batch.commit():
                         return
-                    committed = now
+                    committed = time.monotonic()
+                if announcer.failed_at and now > announcer.failed_at + self._lease / 2:
+                    return
                 if now > held + self._lease / 3:
                     if await self._hold(checkpoint.partition) != batch.checkpoint:
                         return
                     held = now
                 if not cursor.pending:
-                    await asyncio.sleep(_COMMIT_SECONDS)
+                    gather = _GATHER_SECONDS * min(rate / _BUSY_RATE, 1)
+                    await asyncio.sleep(now + gather - time.monotonic())
+
+
+def _due(batch: Batch, committed: float) -> float:
+    if not batch.moved:
+        return math.inf
+    return committed + (_COMMIT_SECONDS if batch.has_rows else _CHECKPOINT_SECONDS)
+
+
+async def _take(cursor: Cursor, until: float) -> list[Message]:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if until == math.inf else until - time.monotonic()):
+            return await cursor.take()
+    return []

@@ -7,18 +7,20 @@ conversation are as of the partition's checkpoint, which is what lets `verify` c
 import structlog
 
 from turnlog.core.address import Address
+from turnlog.core.changes import Observed
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.events import Facts, MessageReceived, Record
 from turnlog.core.fold import Fold
 from turnlog.core.items import Call
 from turnlog.errors import Invalid
 from turnlog.log import codec, streams
+from turnlog.log.changes import Packed, pack
 from turnlog.log.cursor import Message
 from turnlog.log.log import Log
 from turnlog.providers import open_reader
 from turnlog.store import projection
 from turnlog.store.database import Database
-from turnlog.store.projection import Checkpoint
+from turnlog.store.projection import Checkpoint, Stored
 from turnlog.store.rows import Rows
 
 logger = structlog.get_logger()
@@ -36,16 +38,33 @@ class Followed:
         self.address, self.fold, self.stored_seq = address, fold, stored_seq
         self.size = fold.conversation.size() if fold else 0
 
+    def apply(self, fold: Fold, record: Record, announce: bool) -> list[Packed]:
+        c = fold.conversation
+        if not (announce and isinstance(c, Observed)):
+            fold.apply(record)
+            return []
+        c.record = record
+        fold.apply(record)
+        try:
+            return [pack(change) for change in c.take(self.address)]
+        except Exception as error:
+            raise Unfoldable(f"Its changes cannot be made: {error!r}") from error
+
     def add_rows(self, rows: Rows) -> None:
         if self.fold and (c := self.fold.conversation).runs:
             rows.add(self.address, c, c.changed_after(self.stored_seq), self.stored_seq)
 
 
 class Batch:
-    """What has been folded since the last commit. After an error, start a new one."""
+    """What has been folded since the last commit. After an error, start a new one.
 
-    def __init__(self, log: Log, database: Database, checkpoint: Checkpoint) -> None:
-        self._log, self._database = log, database
+    If `announced` is given, `add` returns the changes of the records after that one.
+    """
+
+    def __init__(
+        self, log: Log, database: Database, checkpoint: Checkpoint, announced: int | None = None
+    ) -> None:
+        self._log, self._database, self._announced = log, database, announced
         self.checkpoint = checkpoint
         self._last: Message | None = None
         # By the subject's tokens, least recently committed first.
@@ -61,7 +80,15 @@ class Batch:
     def has_rows(self) -> bool:
         return bool(self._changed or self._aside)
 
-    async def add(self, messages: list[Message]) -> None:
+    @property
+    def reached(self) -> Checkpoint:
+        """What a commit would make the checkpoint."""
+        if self._last is None:
+            return self.checkpoint
+        return self.checkpoint._replace(seq=self._last.seq, stamp=codec.first_line(self._last.data))
+
+    async def add(self, messages: list[Message]) -> list[Packed]:
+        changes: list[Packed] = []
         streamed: dict[str, Followed] = {}
         for message in messages:
             key = message.subject.rpartition(".")[0]
@@ -69,9 +96,10 @@ class Batch:
             try:
                 record = await self._log.record(message.seq, message.data)
                 if followed is None:
-                    followed = self._followed[key] = await self._start(message.subject, record)
+                    followed = self._followed[key] = await self._start(message, record)
                 if followed.fold:
-                    followed.fold.apply(record)
+                    is_news = self._announced is not None and record.seq > self._announced
+                    changes += followed.apply(followed.fold, record, is_news)
                     followed.size += len(message.data)
                     (self._changed if isinstance(record, Facts) else streamed)[key] = followed
             except Unfoldable as error:
@@ -87,20 +115,29 @@ class Batch:
             ):
                 self._changed[key] = followed
         self._last = messages[-1] if messages else self._last
+        return changes
 
-    async def _start(self, subject: str, record: Record) -> Followed:
-        address = streams.address_of(subject)
+    def _fold(self, stored: Conversation) -> Fold:
+        return Fold(open_reader, stored if self._announced is None else Observed(stored))
+
+    async def _load(self, address: Address) -> Stored:
+        return await projection.load(self._database, address)
+
+    async def _start(self, message: Message, record: Record) -> Followed:
+        address = streams.address_of(message.subject)
         first = record.facts[0] if isinstance(record, Facts) and record.facts else None
-        if isinstance(first, MessageReceived) and first.run == 0:
-            return Followed(address, Fold(open_reader), 0)
+        opens = isinstance(first, MessageReceived) and first.run == 0
+        # A copy's first message asks for no work, and is not its first record.
+        if opens and codec.has_work(message.data, "ingest"):
+            return Followed(address, self._fold(Conversation()), 0)
         try:
-            conversation, set_aside = await projection.load(self._database, address)
+            conversation, set_aside = await self._load(address)
         except ValueError:
             logger.error("rows_damaged", conversation=address.conversation, fix="turnlog rebuild")
             conversation, set_aside = Conversation(), None
         if set_aside:
             return Followed(address, None, 0)
-        fold, stored_seq = Fold(open_reader, conversation), conversation.head.seq
+        fold, stored_seq = self._fold(conversation), conversation.head.seq
         if conversation.open_turn or not conversation.runs:
             fold.resume(await self._log.of(address).read(fold.resumes_after, record.seq - 1))
         return Followed(address, fold, stored_seq)
@@ -120,9 +157,7 @@ class Batch:
         """False if the checkpoint was moved by someone else, and nothing was written."""
         if self._last is None:
             return True
-        after = self.checkpoint._replace(
-            seq=self._last.seq, stamp=codec.first_line(self._last.data)
-        )
+        after = self.reached
         try:
             committed = await self._write(after)
         except projection.BAD_ROW:
@@ -162,6 +197,16 @@ class Batch:
                 count, size = count + 1, size + followed.size
                 if count > _KEPT_COUNT or (count > 1 and size > _KEPT_BYTES):
                     del self._followed[key]
+
+
+class Backlog(Batch):
+    """For the changes of records that already have their rows. It reads and writes no rows."""
+
+    async def _load(self, address: Address) -> Stored:
+        return Stored(Conversation(), None)
+
+    async def _write(self, after: Checkpoint) -> bool:
+        return True
 
 
 def _has_new_card(followed: Followed, fold: Fold) -> bool:

@@ -1,0 +1,189 @@
+"""The changes stream, and how far each partition of the log has been announced on it.
+
+Changes go out in bursts, in the log's order. Each but the first of a burst is stored only if the
+one before it was the last that the stream stored. So none can overtake one that was refused or
+lost, and the acknowledgement of the last stands for all.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from base64 import b64decode
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from nats.js import api
+from nats.js.errors import NotFoundError
+
+from turnlog.core.changes import Abridged, Change
+from turnlog.errors import Unavailable
+from turnlog.log import codec, streams
+from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
+from turnlog.log.log import Log
+
+STREAM = "TURNLOG_CHANGES"
+OBJECTS = "TURNLOG_LARGE_CHANGES"
+# Apart from the changes, which expire, and from Postgres, which can be dropped.
+MARKS = "TURNLOG_ANNOUNCED"
+
+_SECOND = 1_000_000_000
+_CENTURY = 100 * 365 * 86400
+_NO_MESSAGE, _NO_STREAM, _WRONG_LAST_ID = 10037, 10059, 10070
+_BURST, _BURST_BYTES = 512, 512 << 10
+_MAX_MESSAGE, _HEADER_ROOM = 1 << 20, 1024
+_SHORT_FIELD = 1024
+
+_encode = msgspec.json.Encoder().encode
+
+
+def subject(kind: str, tenant: str = "*", conversation: str = "*") -> str:
+    return f"turnlog.changes.{tenant}.{conversation}.{kind}"
+
+
+class Packed(NamedTuple):
+    subject: bytes
+    id: bytes
+    body: bytes
+
+
+def pack(change: Change[Any]) -> Packed:
+    to = subject(change.kind, change.tenant, change.conversation)
+    return Packed(to.encode(), change.id.encode(), _encode(change))
+
+
+async def ensure(broker: Broker, keep_seconds: float) -> None:
+    """Create what is missing, and set how long changes are kept. Other limits stay as they are."""
+    age = int(min(max(keep_seconds, 1), _CENTURY) * _SECOND)
+    await _ensure_stream(broker, MARKS, ["turnlog.announced.*"], max_msgs_per_subject=1)
+    window = min(age, 120 * _SECOND)
+    await _ensure_stream(
+        broker, STREAM, [subject(">")], discard="new", max_age=age, duplicate_window=window
+    )
+    with reaching_nats():
+        try:
+            await broker.js.object_store(OBJECTS)
+        except NotFoundError:
+            config = api.ObjectStoreConfig(storage=api.StorageType.FILE)
+            await broker.js.create_object_store(OBJECTS, config)
+    # An object is stored before its change, and has to outlast it.
+    await _ensure_stream(broker, f"OBJ_{OBJECTS}", [], max_age=age + 3600 * _SECOND)
+
+
+async def _ensure_stream(broker: Broker, name: str, subjects: list[str], **wanted: Any) -> None:
+    info = await broker.api(f"STREAM.INFO.{name}")
+    if info.get("error", {}).get("err_code") == _NO_STREAM:
+        checked(await broker.api(f"STREAM.CREATE.{name}", name=name, subjects=subjects, **wanted))
+    elif (config := checked(info)["config"])["max_age"] != wanted.get("max_age", 0):
+        checked(await broker.api(f"STREAM.UPDATE.{name}", **config | wanted))
+
+
+async def announced(log: Log, partition: int) -> int:
+    """The sequence up to which the partition's changes are all on the stream."""
+    answer = await log.broker.api(f"STREAM.MSG.GET.{MARKS}", last_by_subj=_mark(partition))
+    if answer.get("error", {}).get("err_code") == _NO_MESSAGE:
+        return 0
+    mark = checked(answer)["message"]
+    number, _, stamp = b64decode(mark["data"]).partition(b" ")
+    marked = await log.get(partition, seq=int(number))
+    if marked and codec.first_line(marked.data) == stamp:
+        return marked.seq
+    # The log has lost its tail. What it kept is older than the mark, and what it got since is not.
+    stream = streams.name(partition)
+    config = {
+        "deliver_policy": "by_start_time",
+        "opt_start_time": mark["time"],
+        "ack_policy": "none",
+        "inactive_threshold": _SECOND,
+    }
+    since = await log.broker.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+    return min(int(number), int(checked(since)["delivered"]["stream_seq"]))
+
+
+async def mark(log: Log, partition: int, seq: int, stamp: bytes) -> None:
+    checked(await log.broker.request(_mark(partition), b"%d %b" % (seq, stamp)))
+
+
+def _mark(partition: int) -> str:
+    return f"turnlog.announced.{partition}"
+
+
+class Publisher:
+    def __init__(self, broker: Broker) -> None:
+        self._broker, self._inbox = broker, broker.nc.new_inbox().encode()
+        self._numbers = itertools.count()
+        self._waiting: dict[bytes, asyncio.Future[bytes]] = {}
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        subscription = await self._broker.subscribe(f"{self._inbox.decode()}.*", self._receive)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Unavailable), reaching_nats():
+                await subscription.unsubscribe()
+
+    def _receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        # Whoever listens to the subjects without JetStream may answer too.
+        from_server = b'"stream"' in data or (headers or b"").startswith(b"NATS/1.0 503")
+        if from_server and (answer := self._waiting.get(subject)) and not answer.done():
+            answer.set_result(data)
+
+    async def publish(self, changes: Sequence[Packed]) -> None:
+        """Store them in order. After Unavailable, the first so many may have been stored."""
+        limit = min(self._broker.nc.max_payload, _MAX_MESSAGE) - _HEADER_ROOM
+        changes = [c if len(c.body) <= limit else await self._abridge(c) for c in changes]
+        done, count = 0, _BURST
+        while done < len(changes):
+            burst = changes[done : done + count]
+            sizes = itertools.accumulate(len(each.body) for each in burst)
+            burst = burst[: max(sum(size <= _BURST_BYTES for size in sizes), 1)]
+            error = await self._send(burst)
+            if error is None:
+                done, count = done + len(burst), min(count * 2, _BURST)
+            elif error.get("err_code") == _WRONG_LAST_ID:
+                # One was refused or a repeat, or another projector came between. Alone, it tells.
+                count = max(len(burst) // 4, 1)
+            else:
+                raise Unavailable(f"{STREAM} refused a change: {error.get('description')}")
+
+    async def _send(self, burst: Sequence[Packed]) -> dict[str, Any] | None:
+        nc = self._broker.nc
+        if not nc.is_connected:
+            raise Unavailable("The connection to NATS is down.")
+        reply = b"%b.%d" % (self._inbox, next(self._numbers))
+        commands, guard = [], b""
+        for n, (to, id, body) in enumerate(burst, 1):
+            head = b"NATS/1.0\r\nNats-Msg-Id: %b\r\n%b\r\n" % (id, guard)
+            route = b"%b %b" % (to, reply) if n == len(burst) else to
+            sizes = len(head), len(head) + len(body)
+            commands.append(b"HPUB %b %d %d\r\n%b%b\r\n" % (route, *sizes, head, body))
+            guard = b"Nats-Expected-Last-Msg-Id: %b\r\n" % id
+        answer = self._waiting[reply] = asyncio.get_running_loop().create_future()
+        try:
+            with reaching_nats():
+                async with asyncio.timeout(TIMEOUT):
+                    # In one piece, which `publish` cannot do: no other burst may come between.
+                    await nc._send_command(b"".join(commands))
+                    await nc._flush_pending()
+                    data = await answer
+        finally:
+            del self._waiting[reply]
+        if not data:
+            raise Unavailable(f"The stream {STREAM} is missing.")
+        error: dict[str, Any] | None = msgspec.json.decode(data).get("error")
+        return error
+
+    async def _abridge(self, packed: Packed) -> Packed:
+        change = msgspec.json.decode(packed.body, type=Change[dict[str, msgspec.Raw]])
+        name = f"{change.tenant}.{change.conversation}.{change.id}"
+        with reaching_nats():
+            objects = await self._broker.js.object_store(OBJECTS)
+            try:
+                # Putting it again would take it from under a reader.
+                await objects.get_info(name)
+            except NotFoundError:
+                await objects.put(name, packed.body)
+        short = {field: raw for field, raw in change.item.items() if len(raw) <= _SHORT_FIELD}
+        fields = msgspec.structs.asdict(change) | {"item": short}
+        return packed._replace(body=_encode(Abridged(**fields, object=name)))
