@@ -72,3 +72,7 @@ browser: install
 
 screenshot: browser
 	$(BIN)/python -m tests.console.screenshot docs/console.png
+
+.PHONY: changes-soak
+changes-soak: install
+	CHANGES_RUNS=1000 $(BIN)/pytest -s tests/changes/test_killed_projector.py
