@@ -174,7 +174,7 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
 
 
 async def streams(subject: Subject, first: int, seconds: float, tries: int = 5) -> Figures:
-    """The highest count held: up from `first` until one is not, then between the two."""
+    """The highest count held: up or down from `first` past the limit, then in between."""
     held, missed, count, steps = 0, 0, first, []
     while count and (len(steps) < tries or not held):
         steps.append({"streams": count, **await paced(subject, count, seconds)})
@@ -182,7 +182,7 @@ async def streams(subject: Subject, first: int, seconds: float, tries: int = 5) 
         if not missed:
             count = ceil(held * 1.5)
         elif not held:
-            count = missed // 2
+            count = missed * 2 // 3 if len(steps) == 1 else missed // 2
         elif missed > max(held * 1.12, held + 1):
             count = round(sqrt(held * missed))
         else:

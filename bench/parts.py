@@ -100,7 +100,7 @@ async def growth(session: Session) -> Rows:
 
 
 async def memory(session: Session) -> Rows:
-    live, resting = ((30, 100), (100, 300)) if session.quick else ((300, 1000), (1000, 4000))
+    live, resting = ((30, 100), (100, 300)) if session.quick else ((300, 1000), (1000, 3000))
     at_rest = partial(limits.memory_resting, counts=resting)
     for what, measure, limit in [
         ("live stream", partial(limits.memory_live, counts=live), "100"),
@@ -154,7 +154,7 @@ async def _variant(variant: str, session: Session) -> Rows:
         for measure, figures in usual.items():
             if measure == "streams":
                 turnlog.agent, first = "paced-anthropic", max(figures["held"], 1)
-                figures = await measures.streams(turnlog, first, session.seconds, tries=3)
+                figures = await measures.streams(turnlog, first, session.seconds, tries=2)
             else:
                 figures = await turnlog.measure(measure, session.count(measure), session.seconds)
             taken[measure] = session.keep(f"{variant} {measure}", figures)

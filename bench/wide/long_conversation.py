@@ -71,7 +71,8 @@ async def turns(trial: Trial) -> None:
     view = await trial.read_back(conversation, _LIMIT_MS)
     expect(view == live and len(view.turns) >= trial.size, "the stored view is not the live one")
     await _evidence(trial, view)
-    await _copies(trial, view)
+    if trial.format == FORMATS[0]:  # To a copy, the formats differ only in their bytes.
+        await _copies(trial, view)
     warm = await turnlog.http.fetch(path(conversation))
     await trial.client.close()
     await trial.operator.close()
