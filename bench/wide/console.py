@@ -85,8 +85,9 @@ async def long_pages(session: Session, page: Page) -> AsyncIterator[Row]:
         url = f"{turnlog.url}/c/{long}"
         yield await opening(page, f"{turns:,} turns", url, "[data-kind]", turns)
 
-        events = await opening(page, f"{turns:,} turns, events", f"{url}/events", ".events li", 1)
-        yield replace(events, at_most="")
+        for tab, selector in (("events", ".events li"), ("explain", ".turn"), ("fork", "option")):
+            row = await opening(page, f"{turns:,} turns, {tab}", f"{url}/{tab}", selector, 1)
+            yield replace(row, at_most="")
 
         await multiply(turnlog, short, count)
         for name, query, rows in (
@@ -97,6 +98,8 @@ async def long_pages(session: Session, page: Page) -> AsyncIterator[Row]:
         ):
             name = f"{count:,} conversations, {name}"
             yield await opening(page, name, f"{turnlog.url}/?{query}", ".rows li", rows)
+        name = f"{count:,} conversations, statistics"
+        yield replace(await opening(page, name, f"{turnlog.url}/stats", "tbody tr", 1), at_most="")
         start = time.monotonic()
         await page.goto(f"{turnlog.url}/?q=needle")
         await page.wait_for_selector(".rows li", timeout=120_000)

@@ -12,6 +12,9 @@ from playwright.sync_api import sync_playwright
 
 # Ubuntu's `chromium-browser` comes last: it can be a stub that only names a snap.
 NAMES = ("chromium", "google-chrome", "google-chrome-stable", "chromium-browser")
+# A full Chromium loads these pages of its own for each window, which doubles the cost of a test.
+_UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
+FLAGS = ["--disable-gpu", f"--disable-features={_UNUSED},PaintHolding"]
 
 
 def runs(program):
@@ -35,7 +38,7 @@ async def launch():
             raise RuntimeError(
                 f"There is no Chromium at {program}. Run `make browser`, or set TURNLOG_CHROMIUM."
             )
-        async with await playwright.chromium.launch(executable_path=program) as browser:
+        async with await playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
             yield browser
 
 

@@ -55,7 +55,8 @@ class Site:
     async def open(self, path, token=None, *, beside=None, **options):
         """In a browser of its own, or in another tab `beside` a page."""
         if beside is None:
-            context = await self.browser.new_context(**options)
+            # A spinner that turns would keep a core busy, with no GPU to draw it.
+            context = await self.browser.new_context(reduced_motion="reduce", **options)
             self._contexts.append(context)
         page = await (beside.context if beside else context).new_page()
         page.on("pageerror", self.faults.append)

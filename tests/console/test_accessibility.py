@@ -5,12 +5,13 @@ from tests.console.site import REFUND, button, reaches
 from turnlog.testing import Call, Reply, Thinking
 from turnlog_services.console import standalone
 
+AXE, VIOLATIONS = Axe(), {"resultTypes": ["violations"]}
 OPEN_ALL = "document.querySelectorAll('details').forEach((each) => each.open = true)"
 
 
 async def check(page):
     await page.evaluate(OPEN_ALL)
-    violations = (await Axe().run(page)).response["violations"]
+    violations = (await AXE.run(page, options=VIOLATIONS)).response["violations"]
     serious = [
         (each["id"], [node["html"] for node in each["nodes"]])
         for each in violations
@@ -28,12 +29,24 @@ async def test_no_page_has_a_serious_violation_or_scrolls_sideways(site, scheme,
         Reply(Thinking("Hm."), *lookups, Call("dump", {"size": 4000})),
         Reply(answer, stop="length"),
         Reply(REFUND),
+        Reply("INV-7 is open."),
     )
     await site.app.ask("Is it paid?")
     view = await site.app.ask("Refund it.")
+    await site.app.operator.fork("test", 2, id="fork", results={"1.1": "open"})
     page = await site.open("/", color_scheme=scheme, viewport={"width": width, "height": 800})
     await check(page)
-    for path in ("/", "/inbox", "/c/test/calls/4.0", "/c/test/events", "/c/none", "/c/test"):
+    tabs = (
+        "explain",
+        "calls/1.0/explain",
+        "turns/1/request",
+        "fork",
+        "diff",
+        "events",
+        "calls/1.0",
+    )
+    pages = ("/", "/inbox", "/stats", "/audit", "/import", "/c/none")
+    for path in (*pages, *(f"/c/fork/{tab}" for tab in tabs), "/c/test"):
         await page.goto(f"{site.url}{path}?token={site.operator}")
         await check(page)
     await button(page, "Edit").click()

@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from tests.console.site import button, card, ends
 from turnlog.testing import Call, Reply, Text, Thinking
+from turnlog.tokens import verify_token
 from turnlog_services.console import session, standalone
 
 MARKUP = "\"'></textarea></title><img src=x class=made onerror=alert(1)><script>alert(1)</script>"
@@ -49,10 +50,17 @@ async def test_markup_stays_text_wherever_it_comes_from(site):
     await expect(live.locator("#b3-1 a")).to_have_count(0)
     await expect(live.locator(MADE)).to_have_count(0)
 
-    for path in ("/c/test", "/c/test/events", "/c/test/calls/3.6", "/inbox", "/", "/?q=<img src=x"):
+    await site.app.operator.fork("test", 0, id="fork", instructions=MARKUP)
+    tabs = ("events", "calls/3.6", "explain", "calls/3.2/explain", "turns/3/request", "fork")
+    lists = ("/inbox", "/", "/?q=<img src=x")
+    for path in ("/c/test", "/c/fork/diff", *lists, *(f"/c/test/{tab}" for tab in tabs)):
         await live.goto(site.url + path)
         await expect(live.locator("main")).to_contain_text("<script>alert(1)</script>")
         await expect(live.locator(MADE)).to_have_count(0)
+
+    await live.goto(site.url + "/stats")
+    await expect(live.locator("main")).to_contain_text(MARKUP[:40])
+    await expect(live.locator(MADE)).to_have_count(0)
 
     ticket = await live.context.new_page()
     await ticket.set_content(standalone.page(view))
@@ -135,11 +143,13 @@ async def test_pages_have_a_strict_policy_and_show_strangers_nothing(site, http)
     site.script(Reply(Call("score", {"id": "secret id"})), Reply("Fine."))
     await site.app.ask("A secret question.")
     paths = ["", "/events", "/events/1/0", "/calls/1.0", "/calls/1.0/values/result"]
+    paths += ["/explain", "/calls/1.0/explain", "/turns/1/request", "/turns/1/request.json"]
+    paths += ["/fork", "/diff", "/export"]
     people = [
-        ({}, [401] * 5),
-        (signed_in(site.app.token("mallory")), [404] * 5),
-        (signed_in(site.app.token("operator", roles=["operator"], tenant="other")), [404] * 5),
-        (signed_in(site.user), [200, 403, 403, 200, 404]),
+        ({}, [401] * 12),
+        (signed_in(site.app.token("mallory")), [404] * 12),
+        (signed_in(site.app.token("operator", roles=["operator"], tenant="other")), [404] * 12),
+        (signed_in(site.user), [200, 403, 403, 200, 404] + [403] * 7),
     ]
     for headers, statuses in people:
         for path, status in zip(paths, statuses, strict=True):
@@ -151,3 +161,19 @@ async def test_pages_have_a_strict_policy_and_show_strangers_nothing(site, http)
                 assert status == 200 or "secret question" not in text
         async with http.get("/?q=secret", headers=headers) as answer:
             assert ("secret question" in await answer.text()) == (statuses[0] == 200)
+
+
+async def test_reports_forks_and_imports_are_for_operators_on_the_consoles_own_pages(site, http):
+    await site.waiting()
+    for path in ("/stats", "/audit", "/audit/file", "/import"):
+        for token, status in ((site.user, 403), (site.owner, 403), (site.operator, 200)):
+            async with http.get(path, headers=signed_in(token)) as answer:
+                assert answer.status == status, path
+                assert "default-src 'none'" in answer.headers["content-security-policy"]
+    actor = {
+        session.ACTOR: session.actor(verify_token(site.user, secret=site.app.settings.secret).user)
+    }
+    for path in ("/c/test/forks", "/imports"):
+        for headers in (signed_in(site.operator), signed_in(site.user) | actor):
+            async with http.post(path, json={"turn": 0}, headers=headers) as answer:
+                assert answer.status == 403, path

@@ -4,9 +4,9 @@ from litestar import post
 from litestar.params import FromQuery, JSONBody
 
 from turnlog import wire
-from turnlog.core import jsontext
 from turnlog.core.events import Decision
 from turnlog.errors import Invalid
+from turnlog_services.console import forms
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import Id, Text
 
@@ -15,7 +15,6 @@ _C = "/c/{id:str}"
 
 class DecisionForm(wire.Body):
     decision: Decision
-    # As it was typed. A browser would round large numbers if it parsed them.
     args: str = ""
     comment: wire.Comment = ""
 
@@ -50,10 +49,7 @@ async def decide(
 ) -> None:
     args = None
     if data.decision == "edit":
-        try:
-            args = jsontext.loads(data.args)
-        except ValueError as error:
-            raise Invalid(f"The arguments are not valid JSON: {error}.") from None
+        args = forms.as_json(data.args, "The arguments are not valid JSON")
         if not isinstance(args, dict):
             raise Invalid("The arguments must be a JSON object, in braces.")
     body = wire.DecisionBody(data.decision, args, data.comment.strip() or None)

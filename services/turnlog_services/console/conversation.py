@@ -9,9 +9,9 @@ from litestar.types import Message, Receive, Scope, Send
 from turnlog.core import access
 from turnlog.errors import NotFound
 from turnlog_services.console import session, wording
-from turnlog_services.console.pages import Page, page, scene_of
+from turnlog_services.console.pages import Page, page, tab, transcript_of
 from turnlog_services.console.patches import Patcher
-from turnlog_services.console.transcript import Scene, Transcript, title
+from turnlog_services.console.transcript import Scene
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import Id, Seq, Text
 from turnlog_services.gateway.streams import EventStream
@@ -38,24 +38,17 @@ class _PacedStream(EventStream):
 
 @get("/c/{id:str}")
 async def conversation(request: ApiRequest, id: Id, tenant: Text = None) -> Page:
-    scene = await scene_of(request, id, tenant, live=True)
-    shown = await request.api.read(request.user, await request.address(id, scene.tenant))
-    return await page(
-        request,
-        "conversation.html",
-        scene=scene,
-        title=title(shown),
-        transcript=Transcript(shown, scene),
-        agents=request.api.agents().agents,
-    )
+    transcript = await transcript_of(request, id, tenant, live=True)
+    return await tab(request, "conversation.html", transcript, agents=request.api.agents().agents)
 
 
 @get("/c/{id:str}/patches")
 async def patches(
     request: ApiRequest, id: Id, after: Seq = 0, tenant: Text = None
 ) -> Response[Any]:
-    scene = await scene_of(request, id, tenant, live=True)
-    watching = request.api.watch(request.user, await request.address(id, scene.tenant), after)
+    address = await request.address(id, tenant)
+    scene = Scene(id, request.user, address.tenant, live=True)
+    watching = request.api.watch(request.user, address, after)
     streams, expires_at = request.gateway.streams, request.auth.expires_at
     return _PacedStream(streams, watching, expires_at, render=Patcher(scene).event)
 
@@ -69,10 +62,11 @@ async def one_call(request: ApiRequest, id: Id, call: Id, tenant: Text = None) -
         c = replica.conversation
         found, audience = access.visible_call(c, call, user)
         run, readable = c.run_of(found), audience != "owner" or access.is_user(c, user)
+        scene = Scene(id, user, address.tenant, live=True).within(c)
     return await page(
         request,
         "call.html",
-        scene=Scene(id, user, address.tenant, live=True),
+        scene=scene,
         call=card,
         asker=run.user.subject,
         agent=run.agent,

@@ -9,8 +9,8 @@ from litestar.params import FromPath, PathParameter
 from turnlog.core import access
 from turnlog.errors import NotFound
 from turnlog_services.console import session
-from turnlog_services.console.pages import Page, page, scene_of
-from turnlog_services.console.transcript import Transcript, title
+from turnlog_services.console.pages import Page, tab
+from turnlog_services.console.transcript import Scene, Transcript
 from turnlog_services.console.wording import pretty
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import At, Id, Text
@@ -23,10 +23,10 @@ Record = Annotated[int, PathParameter(ge=1, le=2**63 - 2)]
 
 @get("/c/{id:str}/events")
 async def events(request: ApiRequest, id: Id, at: At = None, tenant: Text = None) -> Page:
-    scene = await scene_of(request, id, tenant, timings=True)
-    api, user, address = request.api, request.user, await request.address(id, scene.tenant)
+    api, user, address = request.api, request.user, await request.address(id, tenant)
     async with api.reading(user, address) as (replica, _):
         access.require_operator(replica.conversation, user)
+        scene = Scene(id, user, address.tenant, timings=True).within(replica.conversation)
         # A partition numbers the records of all its conversations, so these have gaps.
         seqs = [record.seq for record in await replica.log.read()]
     position = len(seqs) - 1 if at is None else max(bisect_right(seqs, at) - 1, 0)
@@ -38,12 +38,10 @@ async def events(request: ApiRequest, id: Id, at: At = None, tenant: Text = None
     # From the chosen record on first, so that it is listed however large its neighbours are.
     following = (await api.events(user, address, before(position), 4 * _AROUND)).events
     earlier = (await api.events(user, address, before(position - _AROUND), 40 * _AROUND)).events
-    return await page(
+    return await tab(
         request,
         "events.html",
-        scene=scene,
-        title=title(shown),
-        transcript=Transcript(shown, scene),
+        Transcript(shown, scene),
         seqs=seqs,
         position=position,
         events=[event for event in earlier if event.seq < seqs[position]] + following,

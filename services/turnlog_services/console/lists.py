@@ -2,21 +2,17 @@
 
 import secrets
 import time
-from datetime import UTC, datetime
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 from urllib.parse import urlencode
 
-import msgspec
 from litestar import Response, get
 
 from turnlog import wire
-from turnlog.core import access
 from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
-from turnlog.errors import Invalid
 from turnlog.store import search
 from turnlog.store.queries import ConversationFilter
-from turnlog_services.console import session
+from turnlog_services.console import forms, session
 from turnlog_services.console.pages import Page, page
 from turnlog_services.console.transcript import Scene
 from turnlog_services.gateway.http import ApiRequest
@@ -34,17 +30,6 @@ class Found(NamedTuple):
     excerpts: dict[tuple[str, str], str]
     # The search ran out of time before it had a page.
     unfinished: bool = False
-
-
-def _filter(asked: dict[str, str]) -> ConversationFilter:
-    wanted: dict[str, Any] = dict(asked)
-    for name in asked.keys() & {"since", "until"}:
-        try:
-            moment = datetime.fromisoformat(asked[name])
-            wanted[name] = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise Invalid(f"`{name}` must be a time, such as 2026-02-14T09:00.") from None
-    return msgspec.convert(wanted, ConversationFilter)
 
 
 async def _search(
@@ -66,9 +51,8 @@ async def _search(
 
 @get("/")
 async def conversations(request: ApiRequest, after: Text = None) -> Page:
-    names = ("q", *ConversationFilter.__struct_fields__)
-    asked = {name: text for name in names if (text := request.query_params.get(name, "").strip())}
-    wanted = _filter(asked)
+    asked = forms.asked_of(request, "q", *ConversationFilter.__struct_fields__)
+    wanted = forms.as_filter(asked, ConversationFilter)
     if "q" in asked:
         found = await _search(request, wanted, asked["q"], after)
     else:
@@ -86,7 +70,6 @@ async def conversations(request: ApiRequest, after: Text = None) -> Page:
         agents=request.api.agents().agents,
         statuses=get_args(RunStatus),
         states=get_args(State),
-        all_tenants=request.user.tenant == access.ALL_TENANTS,
         fresh=Scene(secrets.token_hex(6), request.user),
     )
 
@@ -94,11 +77,15 @@ async def conversations(request: ApiRequest, after: Text = None) -> Page:
 @get("/inbox")
 async def inbox(request: ApiRequest, after: Text = None) -> Page:
     waiting = await request.api.list_approvals(request.user, None, after, _PAGE)
+    user = request.user
     return await page(
         request,
         "inbox.html",
         entries=[
-            (call, Scene(call.conversation, request.user, call.tenant, live=True))
+            (
+                call,
+                Scene(call.conversation, user, call.tenant, live=True, owned=frozenset([call.id])),
+            )
             for call in waiting.approvals
         ],
         newer=waiting.next and "/inbox?" + urlencode({"after": waiting.next}),

@@ -1,8 +1,8 @@
 """The frame of every page, and its navigation.
 
 To add a page: write a template that extends `layout.html`, or `conversation_layout.html` for a tab
-of a conversation, and a handler that returns `await page(...)`. List the handler in `routes.py`,
-and give it an entry in `NAVIGATION` or `TABS`.
+of a conversation, and a handler that returns `await page(...)` or `await tab(...)`. List it in
+`routes.py`, and give it an entry in `NAVIGATION` or `TABS`.
 """
 
 import asyncio
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from litestar import Request, Response
 
-from turnlog.core import access, jsontext
+from turnlog.core import access, jsontext, show
 from turnlog_services.console import session
 from turnlog_services.console.rendering import ASSETS, ASSETS_VERSION, document
-from turnlog_services.console.transcript import Scene
+from turnlog_services.console.transcript import Scene, Transcript, title
 from turnlog_services.gateway.http import ApiRequest, describe, problem
 
 
@@ -25,9 +25,20 @@ class Entry(NamedTuple):
     operators_only: bool = False
 
 
-NAVIGATION = [Entry("Conversations", "/", "conversations"), Entry("Inbox", "/inbox", "inbox")]
-# Their paths follow /c/{id}.
-TABS = [Entry("Transcript", ""), Entry("Events", "/events", operators_only=True)]
+NAVIGATION = [
+    Entry("Conversations", "/", "conversations"),
+    Entry("Inbox", "/inbox", "inbox"),
+    Entry("Statistics", "/stats", "statistics", operators_only=True),
+    Entry("Audit", "/audit", "audit", operators_only=True),
+]
+# For operators. Their paths follow /c/{id}.
+TABS = [
+    Entry("Transcript", ""),
+    Entry("Explain", "/explain"),
+    Entry("Events", "/events"),
+    Entry("Fork", "/fork"),
+    Entry("Diff", "/diff"),
+]
 
 Page = Response[str]
 
@@ -44,7 +55,8 @@ def _page(request: Request[Any, Any, Any], template: str, status: int, **values:
         assets=f"/static/{ASSETS_VERSION}",
         modules=[name for name in ASSETS if name.endswith(".js")],
         navigation=[entry for entry in NAVIGATION if operator or not entry.operators_only],
-        tabs=[entry for entry in TABS if operator or not entry.operators_only],
+        tabs=TABS,
+        all_tenants=user is not None and user.tenant == access.ALL_TENANTS,
         **values,
     )
     return Response(str(html), status_code=status, media_type="text/html", headers=session.HEADERS)
@@ -65,12 +77,30 @@ def refusal(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
         why = None if isinstance(error, session.SignedOut) else detail
         welcome = why is None and request.url.path == "/"
         return _page(request, "signed_out.html", 200 if welcome else 401, why=why)
-    title = HTTPStatus(status).phrase
-    return _page(request, "refused.html", status, title=title, detail=detail, missing=status == 404)
+    phrase = HTTPStatus(status).phrase
+    return _page(
+        request, "refused.html", status, title=phrase, detail=detail, missing=status == 404
+    )
 
 
-async def scene_of(request: ApiRequest, id: str, tenant: str | None, **looks: bool) -> Scene:
+async def tab(request: ApiRequest, template: str, transcript: Transcript, **values: Any) -> Page:
+    values |= {"scene": transcript.scene, "title": title(transcript.view)}
+    return await page(request, template, transcript=transcript, **values)
+
+
+async def transcript_of(
+    request: ApiRequest,
+    id: str,
+    tenant: str | None,
+    *,
+    live: bool = False,
+    operators_only: bool = False,
+) -> Transcript:
     """Raises NotFound unless the viewer may read the conversation."""
     address, user = await request.address(id, tenant), request.user
-    async with request.api.reading(user, address) as (replica, _):
-        return Scene(id, user, address.tenant, access.is_user(replica.conversation, user), **looks)
+    async with request.api.reading(user, address) as (replica, audience):
+        c = replica.conversation
+        if operators_only:
+            access.require_operator(c, user)
+        scene = Scene(id, user, address.tenant, live=live).within(c)
+        return Transcript(show.whole(c, id, audience), scene)

@@ -46,6 +46,9 @@ class Patcher:
         update = watch.take()
         if self._transcript is None:
             self.start(show.whole(watch.replica.conversation, update.id, watch.audience))
+        assert self._transcript
+        if update.blocks or update.turns or update.runs:
+            self._transcript.scene = self._scene.within(watch.replica.conversation)
         return b"data: %b\n\n" % msgspec.json.encode(self.patch(update))
 
     def start(self, shown: view.View) -> None:

@@ -6,7 +6,16 @@ from litestar import Response, Router, get, post
 from litestar.params import FromPath
 
 from turnlog.errors import NotFound
-from turnlog_services.console import actions, conversation, events, lists, session
+from turnlog_services.console import (
+    actions,
+    conversation,
+    copies,
+    events,
+    inquiries,
+    lists,
+    reports,
+    session,
+)
 from turnlog_services.console.pages import refusal
 from turnlog_services.console.rendering import ASSETS, ASSETS_VERSION
 from turnlog_services.gateway.http import ApiRequest
@@ -28,7 +37,8 @@ async def sign_out(request: ApiRequest) -> Response[None]:
 
 
 def console() -> Router:
-    handlers = [*lists.HANDLERS, *conversation.HANDLERS, *events.HANDLERS, *actions.HANDLERS]
+    modules = (lists, conversation, events, actions, inquiries, copies, reports)
+    handlers = [handler for module in modules for handler in module.HANDLERS]
     signed_in = Router("/", route_handlers=[*handlers, sign_out], guards=[session.require_session])
     return Router(
         "/",

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -10,7 +10,8 @@ from urllib.parse import urlencode
 from markupsafe import Markup
 
 from turnlog.core import access, view
-from turnlog.core.events import User
+from turnlog.core.conversation import Conversation
+from turnlog.core.events import Forked, User
 from turnlog_services.console.rendering import components
 from turnlog_services.console.timings import waterfall
 
@@ -30,6 +31,26 @@ class Scene:
     # It shows the present, so it can be acted on.
     live: bool = False
     timings: bool = False
+    # The calls that wait for the viewer's decision.
+    owned: frozenset[str] = frozenset()
+    fork: Forked | None = None
+    imported: bool = False
+
+    def within(self, c: Conversation) -> "Scene":
+        """With what the conversation now says of the viewer and of itself."""
+        if (user := self.user) is None:
+            return self
+        return replace(
+            self,
+            mine=access.is_user(c, user),
+            owned=frozenset(call.id for call in c.open_calls if access.owns(c, call, user)),
+            fork=c.head.fork,
+            imported=c.head.imported_runs > 0,
+        )
+
+    def of(self, id: str) -> "Scene":
+        """The same viewer's, of another conversation in the tenant."""
+        return Scene(id, self.user, self.tenant)
 
     @property
     def operator(self) -> bool:
@@ -40,11 +61,8 @@ class Scene:
             query["tenant"] = self.tenant
         return f"/c/{self.id}{path}" + (f"?{urlencode(query)}" if query else "")
 
-    def decides(self, call: view.Call, asker: str) -> bool:
-        approval = call.approval
-        if not (self.live and self.user and approval and call.state == "awaiting_approval"):
-            return False
-        return access.may_decide(self.user, approval.owner, approval.allow_self, asker)
+    def decides(self, call: view.Call) -> bool:
+        return self.live and call.state == "awaiting_approval" and call.id in self.owned
 
 
 class Piece(NamedTuple):
@@ -119,12 +137,10 @@ class Transcript:
     def block(self, block: view.Block) -> Piece:
         turn, html = self.turn_of(block), ""
         if turn.status != "superseded":
-            run = self.view.runs[turn.run]
             if isinstance(block, view.Call):
-                decides = self.scene.decides(block, run.user)
-                html = components("card.html").card(block, self.scene, decides, block_id(block))
+                html = components("card.html").card(block, self.scene, block_id(block))
             else:
-                html = self._make.block(block, turn, run, block_id(block))
+                html = self._make.block(block, turn, block_id(block))
         return Piece(turn.run, block_id(block), html)
 
     def turn(self, turn: view.Turn) -> Iterator[Piece]:
@@ -149,7 +165,7 @@ class Transcript:
             model=turns[-1].model if turns else None,
             setbacks=setbacks(calls),
             doubtful=[call for call in calls if call.may_have_run and not call.resolutions],
-            waiting=[(call, self.scene.decides(call, run.user)) for call in waiting],
+            waiting=waiting,
             last=run is self.current,
         )
         yield Piece(run.run, id, outcome)

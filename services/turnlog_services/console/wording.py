@@ -3,8 +3,11 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
 from datetime import datetime
+from difflib import SequenceMatcher
 from itertools import islice
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -24,7 +27,11 @@ _REASONS = {
     "timeout": "timed out",
     "user": "stopped",
     "interrupted": "its turn broke off",
+    "sandbox": "not run, because this fork is a sandbox and the tool may have an effect",
 }
+# Matching words takes quadratic time, so a longer stretch is marked as a whole.
+_MATCHED_WORDS, _COMPARED = 400, 20_000
+_WORD = re.compile(r"\w+\s*|\W")
 _UNUSUAL = re.compile(r"[^\n -~]")
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*"(?::|(?=,?$)))', re.MULTILINE)
 
@@ -53,6 +60,44 @@ def duration(ms: float) -> str:
         return f"{ms / 1000:.1f}s"
     minutes, seconds = divmod(round(ms / 1000), 60)
     return f"{minutes}m {seconds}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60}m"
+
+
+def count(number: float | None) -> str:
+    return "\N{EN DASH}" if number is None else f"{number:,.0f}"
+
+
+def share(rate: float | None) -> str:
+    return "\N{EN DASH}" if rate is None else f"{rate:.0%}"
+
+
+def spent(item: view.Run | view.Turn) -> str:
+    """Its tokens and its cost, as far as they are known."""
+    if (usage := item.usage) is None:
+        return ""
+    tokens = f"{count(usage.input_tokens)} tokens in, {count(usage.output_tokens)} out"
+    cost = "" if item.cost is None else f" · cost {item.cost:.6f}".rstrip("0").rstrip(".")
+    return f"{'at least ' if usage.partial else ''}{tokens}{cost}"
+
+
+def gist(blocks: list[view.Block]) -> str:
+    """A turn in a few words."""
+    shown = (b for b in blocks if isinstance(b, view.Text | view.Call))
+    return " ".join(b.text[:80] if isinstance(b, view.Text) else b.name for b in shown)[:80]
+
+
+def differences(text: str, other: str) -> Iterator[tuple[bool, str]]:
+    """The parts of `text`, each with whether `other` lacks it. Long equal starts are left out."""
+    start = max(len(commonprefix([text, other])) - PREVIEW, 0)  # noqa: RUF071 (no paths)
+    ours, theirs = (_WORD.findall(each[start : start + _COMPARED]) for each in (text, other))
+    yield False, "…" if start else ""
+    if max(len(ours), len(theirs)) > _MATCHED_WORDS:
+        same = len(commonprefix([ours, theirs]))  # noqa: RUF071 (no paths)
+        yield from ((False, "".join(ours[:same])), (True, "".join(ours[same:])))
+    else:
+        for tag, i, j, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes():
+            if j > i:
+                yield tag != "equal", "".join(ours[i:j])
+    yield False, "…" if len(text) > start + _COMPARED else ""
 
 
 def between(start: datetime, end: datetime) -> float:

@@ -1,17 +1,18 @@
 // Buttons and forms. Anything with `data-post` posts JSON there.
 
 import { byId } from "./dom.js";
-import { explain, post, request, trouble } from "./server.js";
+import { Refused, explain, post, request, trouble } from "./server.js";
 
 const MORE = 100_000;
 
-async function act(control, body) {
+async function act(control, body, send = post) {
   if (control.ariaBusy) return false;
   const problem = control.querySelector(".problem");
   problem?.replaceChildren();
   control.ariaBusy = "true";
+  let next = control.dataset.then;
   try {
-    await post(control.dataset.post, body);
+    next = (await send(control.dataset.post, body)).headers.get("location") ?? next;
   } catch (error) {
     if (problem) problem.textContent = explain(error);
     else trouble(error);
@@ -21,7 +22,7 @@ async function act(control, body) {
   }
   byId("trouble").replaceChildren();
   dispatchEvent(new Event("refresh"));
-  if (control.dataset.then) location.assign(control.dataset.then);
+  if (next) location.assign(next);
   return true;
 }
 
@@ -39,13 +40,24 @@ async function send(form, fields) {
   dispatchEvent(new Event("sent"));
 }
 
+function upload(form, { file, ...query }) {
+  const limit = Number(form.elements.file.dataset.limit);
+  if (file.size > limit) throw new Refused(413, `The file is larger than the limit of ${limit} bytes.`);
+  return request(`${form.dataset.post}?${new URLSearchParams(query)}`, { method: "POST", body: file });
+}
+
 addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.post) return;
   event.preventDefault();
   const fields = Object.fromEntries(new FormData(form, event.submitter));
+  // Numbers and truth values, which a form has as text.
+  for (const name of Object.keys(fields)) {
+    if (form.querySelector(`[name=${name}][data-json]`)) fields[name] = JSON.parse(fields[name]);
+  }
   if (form.matches(".composer")) send(form, fields);
-  else act(form, "ran" in fields ? { ...fields, ran: fields.ran === "true" } : fields);
+  else if (fields.file) act(form, fields, () => upload(form, fields));
+  else act(form, fields);
 });
 
 function edit(form, on) {
@@ -75,6 +87,8 @@ async function showMore(button) {
 }
 
 addEventListener("click", (event) => {
+  const source = event.target.closest("a.evidence[href^='#']");
+  byId(source?.hash.slice(1))?.querySelector("details")?.setAttribute("open", "");
   const button = event.target.closest("button");
   // A decided card shrinks, so the second half of a double click could land on another's button.
   if (button?.name === "decision" && event.detail > 1) event.preventDefault();

@@ -17,7 +17,7 @@ export class Refused extends Error {
 }
 
 export async function request(url, options = {}) {
-  const headers = { "x-turnlog-actor": actor, "content-type": "application/json" };
+  const headers = { "x-turnlog-actor": actor, "content-type": options.body?.name ? "application/octet-stream" : "application/json" };
   const response = await fetch(url, { ...options, headers });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
