@@ -76,3 +76,17 @@ screenshot: browser
 .PHONY: changes-soak
 changes-soak: install
 	CHANGES_RUNS=1000 $(BIN)/pytest -s tests/changes/test_killed_projector.py
+
+VIEWERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnlog/viewers
+
+# Phoenix does not import with a newer OpenTelemetry SDK.
+$(VIEWERS)/phoenix/bin/phoenix: | $(INSTALLED)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(VIEWERS)/phoenix
+	$(UV) pip install --quiet --python $(VIEWERS)/phoenix arize-phoenix==20.26.1 opentelemetry-sdk==1.44.0
+
+# Prometheus and promtool come from the PATH, or else from Debian's package, which is only unpacked.
+.PHONY: test-viewers
+test-viewers: install $(VIEWERS)/phoenix/bin/phoenix
+	command -v promtool || test -x $(VIEWERS)/usr/bin/promtool || \
+		(cd $(VIEWERS) && apt-get download prometheus && dpkg -x prometheus_*.deb .)
+	PATH="$$PATH:$(VIEWERS)/usr/bin" TURNLOG_VIEWERS="$(VIEWERS)" $(BIN)/pytest tests/observability/test_viewers.py
