@@ -8,16 +8,17 @@ import os
 import random
 import signal
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import aiohttp
 
+from tests.crashes.launch import launch
 from turnlog import Client, mint_token
 from turnlog.errors import Unavailable
-from turnlog.log.log import Log
+from turnlog.log.log import ConversationLog, Log
 from turnlog.repair.commands import verify
 from turnlog.store.database import Database
 
@@ -47,6 +48,20 @@ async def verified(servers):
         return await verify(log, database)
 
 
+@contextlib.contextmanager
+def breaking_off(after):
+    """A copy that this process writes meanwhile stops after so many records of facts."""
+    append, left = ConversationLog.append, iter(range(after))
+
+    async def append_some(log, record, expected, *, inert=False):
+        if inert and next(left, None) is None:
+            raise Unavailable("The connection to NATS is down.")
+        return await append(log, record, expected, inert=inert)
+
+    with mock.patch.object(ConversationLog, "append", append_some):
+        yield
+
+
 class Ledger:
     def __init__(self, folder):
         self.path, self.hold = folder / "ledger", folder / "hold"
@@ -72,24 +87,30 @@ class Service:
         self.start()
 
     def start(self):
-        command = [*TURNLOG, "serve", APP, "--only", self.only, "--port", str(self.port)]
-        with self.log.open("ab") as log:
-            self.process = subprocess.Popen(command, env=self._environment, stdout=log, stderr=log)
+        arguments = ["serve", str(APP), "--only", self.only, "--port", str(self.port)]
+        self.process = launch(arguments, self._environment, self.log)
+
+    def signal(self, number):
+        os.kill(self.process.pid, number)
+
+    async def exit_code(self):
+        await until(lambda: not self.process.is_alive())
+        return self.process.exitcode
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.join()
 
     @contextlib.contextmanager
     def frozen(self):
-        self.process.send_signal(signal.SIGSTOP)
+        self.signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            self.process.send_signal(signal.SIGCONT)
+            self.signal(signal.SIGCONT)
 
     async def is_ready(self):
-        if self.process.poll() is not None:
+        if not self.process.is_alive():
             # A service refuses to start while a server is away, and a supervisor tries again.
             last = self.log.read_text()[-2000:]
             assert "Error: " in last and "Traceback" not in last, last

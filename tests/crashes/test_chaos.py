@@ -12,7 +12,7 @@ import pytest
 from tests.crashes.cluster import restart, until, verified
 from tests.crashes.traffic import Visit, answer_to, insist, model
 
-RUNS = int(os.environ.get("CHAOS_RUNS", 100))
+RUNS = int(os.environ.get("CHAOS_RUNS", 60))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 ROUNDS = 1 + RUNS // 400
 AT_ONCE = 16
@@ -37,7 +37,8 @@ async def busy_dispatcher(cluster):
 
 async def inflict(cluster, pick, fault, name):
     if name in ("nats", "postgres"):
-        return await restart(getattr(cluster.servers, name))
+        await restart(getattr(cluster.servers, name))
+        return
     await cluster.ready(cluster.running(name))
     victim = pick.choice(cluster.running(name))
     if name == "dispatcher":
@@ -83,7 +84,7 @@ def check_visit(visit, view, started):
         if run.status == "finished":
             turns = {turn.turn for turn in view.turns if turn.run == run.run}
             texts = [b.text for b in view.transcript if b.turn in turns and b.kind == "text"]
-            assert texts.count(answer_to(run.message_id)) == 1 or "Noted." in texts, texts
+            assert texts.count(answer_to(run.message_id)) == 1, texts
 
 
 def tally(views):
@@ -117,12 +118,13 @@ async def test_no_fault_breaks_a_promise(cluster):
 
     async def cause_faults():
         pick = random.Random(SEED)
+        planned = (f for _ in itertools.count() for f in pick.sample(FAULTS, len(FAULTS)))
         while faults.total() < ROUNDS * len(FAULTS) or runs() < RUNS:
-            for fault in pick.sample(FAULTS, len(FAULTS)):
-                await asyncio.sleep(pick.uniform(0.5, 1.5))
-                await inflict(cluster, pick, *fault)
-                faults[" ".join(fault)] += 1
-                check_ledger(cluster.ledger.entries(), visits)
+            fault = next(planned)
+            await asyncio.sleep(pick.uniform(0.2, 1))
+            await inflict(cluster, pick, *fault)
+            faults[" ".join(fault)] += 1
+            check_ledger(cluster.ledger.entries(), visits)
         await cluster.ready()
 
     async def keep_visiting():

@@ -80,13 +80,13 @@ async def test_a_second_projector_takes_over_from_a_frozen_or_killed_one(cluster
 async def test_dropped_republished_records_are_read_from_the_log(turnlog, monkeypatch, dropped):
     receive, heard, lost, gate = Replica.receive, [], [], asyncio.Event()
 
-    async def lossy(replica, seq, previous, message):
+    def lossy(replica, seq, previous, message):
         heard.append(seq)
         drop = len(heard) % 3 == 0 if dropped == "every third" else gate.is_set()
         if drop and replica._sources is gateway.conversations.sources:
             lost.append(seq)
         else:
-            await receive(replica, seq, previous, message)
+            receive(replica, seq, previous, message)
 
     monkeypatch.setattr(Replica, "receive", lossy)
     words = [f"{number} " for number in range(20)]

@@ -6,10 +6,10 @@ import shutil
 import pytest
 from structlog.testing import capture_logs
 
-from tests.crashes.cluster import until, verified
+from tests.crashes.cluster import breaking_off, until, verified
 from tests.crashes.ledger_app import MODELS, billing
 from tests.crashes.traffic import model
-from turnlog.errors import Unavailable
+from turnlog.errors import NotFound, TurnlogError, Unavailable
 from turnlog.repair.commands import rebuild
 from turnlog.testing import Call, Reply, Text, Wait
 
@@ -115,12 +115,9 @@ async def test_no_call_runs_again_whatever_the_log_has_lost(turnlog, ledger, bac
                     steps.add(step)
                     raise InterruptedError
 
-            async def gets_through():
-                return await rebuilt(app, progress=interrupt_each_step_once)
-
             while True:
                 try:
-                    await gets_through()
+                    await rebuilt(app, progress=interrupt_each_step_once)
                     break
                 except (InterruptedError, Unavailable):
                     pass
@@ -141,7 +138,7 @@ async def test_no_call_runs_again_whatever_the_log_has_lost(turnlog, ledger, bac
             assert len((await app.user.view("nothing")).runs) == 1
 
             for id in ids:
-                await app.user.retry(id)
+                await app.operator.retry(id)
                 assert (await finished(app, id)).runs[-1].status == "finished"
                 assert "may have taken effect" in app.provider.requests[-1].results[0].content
             assert ledger.entries() == before
@@ -149,6 +146,49 @@ async def test_no_call_runs_again_whatever_the_log_has_lost(turnlog, ledger, bac
             await send(app, "queued", "pay", "new")
             assert (await finished(app, "queued")).calls[-1].state == "succeeded"
             assert (await verified(turnlog.servers)).clean
+
+
+async def test_lost_copies_come_back_only_for_their_own_calls_and_forks_stay_hidden(
+    turnlog, ledger, backup
+):
+    async with turnlog.serve(billing, lease_seconds=2) as app:
+        app.provider.script(model)
+        await app.ask("do A: pay", "original")
+        file = await app.operator.export("original")
+        with breaking_off(after=5), pytest.raises(TurnlogError):
+            await app.operator.import_file(file, id="half")
+    await asyncio.to_thread(backup.take)
+
+    async with turnlog.serve(billing, lease_seconds=2) as app:
+        app.provider.script(model)
+        for id in ("half", "continued", "untouched"):
+            await app.operator.import_file(file, id=id)
+        for id in ("half", "continued"):
+            await app.ask(f"do {id}: pay", id)
+        await app.operator.fork("original", 2, id="sandbox")
+        await app.operator.wait("sandbox")
+        app.provider.script(Reply(Call("pay", {"ref": "B"})), Reply("Paid."))
+        await app.operator.fork("original", 2, id="live", live=True)
+        await app.operator.wait("live")
+        assert (await verified(turnlog.servers)).clean
+    await asyncio.to_thread(backup.put_back)
+
+    async with turnlog.serve(billing, lease_seconds=2) as app:
+        report = await rebuilt(app)
+        assert sorted(each.conversation for each in report.forgotten) == [
+            "continued",
+            "half",
+            "live",
+        ]
+        listed = sorted([each.id async for each in app.user.conversations()])
+        assert listed == ["continued", "half", "original"]
+        with pytest.raises(NotFound):
+            await app.user.view("live")
+        for id, ref in {"continued": "continued", "half": "half", "live": "B"}.items():
+            call = (await app.operator.view(id)).calls[-1]
+            assert (call.args["ref"], call.reason) == (ref, "outcome_unknown")
+        assert (await verified(turnlog.servers)).clean
+        assert (len(ledger.entries()), app.provider.requests) == (4, [])
 
 
 async def test_a_restored_log_takes_no_work_from_the_start_or_with_postgres_away(

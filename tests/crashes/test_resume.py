@@ -51,14 +51,33 @@ async def test_a_viewer_sees_one_whole_answer_though_the_server_is_stopped_and_k
     viewer = asyncio.create_task(following(user, live))
     for shown, number in (("First", signal.SIGTERM), ("Second", signal.SIGKILL)):
         await until(lambda shown=shown: live.answer == shown)
-        server.process.send_signal(number)
-        await asyncio.to_thread(server.process.wait)
+        server.signal(number)
+        await server.exit_code()
         server.start()
     await viewer
 
     assert [turn.status for turn in live.turns[1:]] == ["superseded", "superseded", "complete"]
     assert [block.text for block in live.transcript] == ["Tell me.", "The whole answer."]
     assert live == await user.view("c")
+
+
+async def test_a_viewer_cut_off_after_a_tool_gets_exactly_what_it_missed(cluster):
+    gateway, _ = await cluster.start("gateway", "ingest,dispatcher", lease=10)
+    user, live, gate, shown = cluster.client(gateway), View("c"), asyncio.Event(), []
+    answer = Text(["It is", Wait(gate), " paid", " now."])
+    cluster.provider.script(Reply("Paying.", Call("pay", {"ref": "A"})), Reply(answer))
+    await user.send("c", "billing", "Pay A.")
+    async for _ in user.follow("c", view=live):
+        if gate.is_set():
+            shown.append([(block.kind, block.turn) for block in live.blocks])
+            assert "It is paid now.".startswith(live.answer) and live.answer.startswith("It is")
+        elif live.answer == "It is":
+            gateway.kill()
+            gate.set()
+            gateway.start()
+
+    assert shown == [[("text", 0), ("text", 1), ("call", 1), ("text", 2)]] * len(shown)
+    assert (live.answer, live) == ("It is paid now.", await user.view("c"))
 
 
 async def test_sigterm_lets_a_tool_and_an_answer_finish(cluster):
@@ -79,7 +98,7 @@ async def test_sigterm_lets_a_tool_and_an_answer_finish(cluster):
     await until(draining)
     gate.set()
     cluster.ledger.hold.unlink()
-    assert await asyncio.to_thread(server.process.wait) == 0
+    assert await server.exit_code() == 0
     assert len(cluster.provider.requests) == 2, "It took new work while draining."
     server.start()
 

@@ -22,11 +22,12 @@ def answer_to(ref):
 
 
 def model(request):
-    """Calls the tools that the message names, each with the message's own reference."""
-    asked = re.search(r"do (\S+):(.*)", request.user_text)
-    if asked is None:
-        return Reply("Noted.")
-    ref, tools = asked[1], asked[2].split()
+    """Calls the tools that the last message names, each with the message's own reference.
+
+    The user's last text may also hold a message that was stopped unanswered, or be only a note.
+    """
+    ref, named = re.findall(r"do ([\w-]+):([a-z ]*)", request.raw.decode())[-1]
+    tools = named.split() if f"do {ref}:" in request.user_text else []
     if request.results or not tools:
         return Reply(Text(answer_to(ref), pace=0.06))
     calls = [Call(tool, {"ref": ref, "seconds": 0.5}) for tool in tools]
@@ -72,8 +73,12 @@ class Visit:
         return self.live == self.reloaded
 
     async def _follow(self):
-        async for update in self._users[0].updates(self.id):
-            self.live.apply(update)
+        """A client mends a broken stream, but reports a gateway that it never reached."""
+        for client in itertools.cycle(self._users):
+            with contextlib.suppress(Unavailable):
+                async for update in client.updates(self.id, after=self.live.seq):
+                    self.live.apply(update)
+            await asyncio.sleep(0.1)
 
     async def _run(self, ref):
         pick = self._random

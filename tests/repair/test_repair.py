@@ -4,11 +4,13 @@ import os
 
 import pytest
 
-from tests.crashes.cluster import TURNLOG, until
-from turnlog import Agent, Approval, tool
+from tests.crashes.cluster import TURNLOG, breaking_off, until
+from turnlog import Agent, Approval, clock, tool
 from turnlog.core.address import Address
-from turnlog.errors import Conflict, NotFound
-from turnlog.log import streams
+from turnlog.core.events import Facts, FeedbackGiven, MessageReceived, User
+from turnlog.errors import Conflict, NotFound, TurnlogError, Unavailable
+from turnlog.log import codec, streams
+from turnlog.log.log import ConversationLog
 from turnlog.repair import commands, spool
 from turnlog.store.rows import TABLES
 from turnlog.testing import Call, Reply, Stall, Text, Thinking
@@ -40,12 +42,23 @@ def model(request):
 
 @pytest.fixture
 async def app(turnlog, monkeypatch):
-    """With conversations that have finished, wait, and are in mid-turn, over several pages."""
+    """With conversations that have finished, wait, and are in mid-turn, over several pages.
+
+    Among them are an import and a fork. One more of each is half written, and has no rows.
+    """
     monkeypatch.setattr(spool, "_PAGE_COUNT", 2)
     async with turnlog.serve(AGENT, lease_seconds=3) as app:
         app.provider.script(model)
-        await asyncio.gather(*(app.ask("look", f"c{number}") for number in range(10)))
+        await asyncio.gather(*(app.ask("look", f"c{number}") for number in range(8)))
         await app.ask("refund", "c0")
+        app.file = await app.operator.export("c0")
+        await app.operator.import_file(app.file, id="c8")
+        await app.operator.fork("c1", 2, id="fork")
+        await app.operator.wait("fork")
+        with breaking_off(after=9), pytest.raises(TurnlogError):
+            await app.operator.import_file(app.file, id="half-import")
+        with breaking_off(after=4), pytest.raises(TurnlogError):
+            await app.operator.fork("c1", 2, id="half-fork")
         await app.user.send("open", "a", "stall")
         async for view in app.user.follow("open"):
             if view.calls and view.calls[0].args_text:
@@ -69,14 +82,15 @@ async def rows(app):
 
 
 async def views(app):
-    return [await app.operator.view(id) for id in ("c0", "c1", "open")]
+    return [await app.operator.view(id) for id in ("c0", "c1", "c8", "fork", "open")]
 
 
-async def command(app, *arguments):
+async def command(app, *arguments, stderr=None):
     urls = {"NATS": app.settings.nats_url, "DATABASE": app.settings.database_url}
     environment = {**os.environ, **{f"TURNLOG_{name}_URL": url for name, url in urls.items()}}
+    environment["TERM"] = "xterm"
     process = await asyncio.create_subprocess_exec(
-        *TURNLOG, *arguments, env=environment, stdout=asyncio.subprocess.PIPE
+        *TURNLOG, *arguments, env=environment, stdout=asyncio.subprocess.PIPE, stderr=stderr
     )
     output, _ = await process.communicate()
     return process.returncode, output.decode()
@@ -96,6 +110,20 @@ async def test_the_command_names_one_altered_row_and_rebuild_mends_it(app):
         0,
         "Postgres equals the log. Conversations compared: 11.\n",
     )
+
+
+async def test_a_terminal_is_shown_progress_apart_from_the_output(app):
+    screen, terminal = os.openpty()
+    shown = bytearray()
+    asyncio.get_running_loop().add_reader(screen, lambda: shown.extend(os.read(screen, 1 << 16)))
+    try:
+        status, output = await command(app, "rebuild", "--json", stderr=terminal)
+        assert (status, json.loads(output)["conversations"]) == (0, 11)
+        await until(lambda: b"Rebuilding partition" in shown and b"100%" in shown)
+    finally:
+        asyncio.get_running_loop().remove_reader(screen)
+        os.close(screen)
+        os.close(terminal)
 
 
 async def test_missing_and_unbacked_rows_are_found_in_every_table(app):
@@ -131,8 +159,25 @@ async def test_a_schema_dropped_under_running_services_comes_back_the_same(app):
     await rebuild(app)
     assert (await until(lambda: rows(app)), await views(app)) == before
     await app.ask("look", "later")
+    await app.operator.import_file(app.file, id="half-import")
     report = await until(lambda: verify(app))
-    assert (report.clean, report.conversations) == (True, 12)
+    assert (report.clean, report.conversations) == (True, 13)
+
+
+@pytest.mark.parametrize("written", [1, 3])
+async def test_a_rebuild_goes_on_from_the_middle_of_a_copy(turnlog, written):
+    async with turnlog.serve(AGENT, only=["gateway", "ingest"]) as app:
+        app.provider.script(model)
+        app.log, app.database = app.conversations.sources[:2]
+        await app.ask("refund")
+        file = await app.operator.export("test")
+        with breaking_off(after=written), pytest.raises(TurnlogError):
+            await app.operator.import_file(file, id="copy")
+        await rebuild(app)
+        await app.operator.import_file(file, id="copy")
+        await rebuild(app)
+        report = await verify(app)
+        assert (report.clean, report.conversations) == (True, 2), report
 
 
 async def test_verify_misses_rows_that_no_projector_makes_and_rebuild_makes_them(
@@ -190,11 +235,15 @@ async def test_two_rebuilds_do_not_run_at_once(app):
             await rebuild(app)
 
 
-async def test_an_unreadable_record_sets_one_conversation_aside_until_it_folds_again(app):
+async def test_an_unreadable_record_sets_one_conversation_aside_until_it_folds_again(
+    app, monkeypatch
+):
     partition = app.log.of(Address("default", "c1")).partition
     subject = streams.subject(partition, "default.c1.facts")
-    stored = await app.log.broker.js.publish(subject, b"2 - from a newer turnlog\n")
-    await asyncio.gather(*(app.ask("look", f"c{number}") for number in range(2, 10)))
+    feedback = Facts(0, clock.now(), "newer", "id", (FeedbackGiven("wrong", "user", run=0),))
+    newer = b"2" + codec.pack(*codec.encode(feedback))[1:]
+    stored = await app.log.broker.js.publish(subject, newer)
+    await asyncio.gather(*(app.ask("look", f"c{number}") for number in range(2, 9)))
 
     report = await verify(app)
     assert ([each.conversation for each in report.set_aside], report.differences) == (["c1"], [])
@@ -203,7 +252,8 @@ async def test_an_unreadable_record_sets_one_conversation_aside_until_it_folds_a
     assert f"Record {stored.seq}" in listed["c1"]
     assert (await rebuild(app)).set_aside == report.set_aside
 
-    await app.log.broker.js.delete_msg(stored.stream, stored.seq)
+    decode = codec.decode  # After an upgrade it can be read.
+    monkeypatch.setattr(codec, "decode", lambda seq, data: decode(seq, b"1" + data[1:]))
     assert (await rebuild(app)).set_aside == []
     await app.ask("look", "c1")
     assert (await verify(app)).clean
@@ -225,8 +275,21 @@ async def test_damaged_rows_stop_neither_reads_nor_the_projector(turnlog):
 
 
 async def test_a_value_that_postgres_refuses_sets_only_its_conversation_aside(app):
-    app.provider.script(Reply("Many.", output_tokens=2**63), model)
-    await app.ask("count", "huge")
+    log = app.log.of(Address("default", "c2"))
+    received = MessageReceived(2**31, "Past the column's range.", "a", User("user", "default"), 1)
+    record = Facts(0, clock.now(), "test", "id", (received,))
+    assert await log.append(record, (await log.last_facts())[0])
     await app.ask("look", "c1")
     report = await verify(app)
-    assert ([each.conversation for each in report.set_aside], report.differences) == (["huge"], [])
+    assert ([each.conversation for each in report.set_aside], report.differences) == (["c2"], [])
+    assert "Postgres refuses" in report.set_aside[0].why
+
+
+async def test_a_write_that_the_log_keeps_refusing_ends_with_an_error(app, monkeypatch):
+    async def refuse(log, record, expected):
+        return None
+
+    monkeypatch.setattr(ConversationLog, "append", refuse)
+    async with app.conversations.hold(Address("default", "c1")) as replica:
+        with pytest.raises(Unavailable, match="refuses a write"):
+            await replica.execute("test", lambda c, now: [FeedbackGiven("wrong", "user", run=0)], 0)

@@ -4,6 +4,9 @@
 one record. It holds each forgotten call as `outcome_unknown`, with the message, run and turn that
 it needs in order to be shown and told to the model. The run then fails, so that nothing is asked
 again until a person says so. The model's text is not put back: only its frames could state it.
+
+The calls of a copy ran elsewhere, and count for nothing. A copy that the log has lost is put back
+only for the calls that were made in it afterwards, and a fork is then still a fork.
 """
 
 from itertools import takewhile
@@ -46,7 +49,8 @@ def recover(c: Conversation, seen: Conversation) -> list[e.Fact]:
     record = _Record(c, seen)
     record.settle_last_turn(in_place)
     for turn in seen.turns[: max(missing, default=-1) + 1]:
-        if turn.turn >= shared or turn.turn in missing:
+        imported = turn.run < seen.head.imported_runs
+        if (turn.turn >= shared and not imported) or turn.turn in missing:
             record.add_turn(turn)
     return record.finish()
 
@@ -60,7 +64,8 @@ def _same_run(a: Run, b: Run) -> bool:
 
 
 def _starts(call: Call) -> int:
-    return sum(step.state == "running" for step in call.history) if call.policy else 0
+    is_ours = call.policy and not call.copied
+    return sum(step.state == "running" for step in call.history) if is_ours else 0
 
 
 class _Record:
@@ -73,6 +78,11 @@ class _Record:
         self._request = last_request(c.turns)
         # The active run: its number in the log, and the run itself as it was received.
         self._active = (c.active.run, c.active) if c.active else None
+        # It can be stated only while a run is active.
+        self._fork = seen.head.fork if c.head.copying or not c.runs else None
+        if c.head.copying:
+            self._facts += [e.CopyEnded(), *(_lost(run.run) for run in c.queue)]
+            self._queue = []
 
     def settle_last_turn(self, forgotten: list[Call]) -> None:
         c = self._c
@@ -89,6 +99,9 @@ class _Record:
 
     def add_turn(self, turn: Turn) -> None:
         self._enter(self._seen.runs[turn.run])
+        if self._fork:
+            self._facts.append(self._fork)
+            self._fork = None
         if turn.format is None:
             return
         number, request = self._turns, last_request(self._seen.turns[: turn.turn + 1])
@@ -131,7 +144,7 @@ class _Record:
 
     def _end_run(self) -> None:
         if self._active:
-            self._facts.append(e.RunEnded(self._active[0], "failed", "log_restored", _RUN_LOST))
+            self._facts.append(_lost(self._active[0]))
 
     def finish(self) -> list[e.Fact]:
         self._end_run()
@@ -139,6 +152,10 @@ class _Record:
             first_answer = self._turns + (run.text is not None)
             self._facts += [e.RunStarted(run.run), e.TurnRequested(run.run, first_answer)]
         return self._facts
+
+
+def _lost(run: int) -> e.RunEnded:
+    return e.RunEnded(run, "failed", "log_restored", _RUN_LOST)
 
 
 def _settle(call: Call, id: str, known: Call | None) -> list[e.Fact]:

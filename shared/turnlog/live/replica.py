@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from nats.aio.subscription import Subscription
 
 from turnlog import clock
+from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.decide import Command, decide
 from turnlog.core.events import Facts, Frames, Record, TurnEnded
@@ -36,6 +37,8 @@ class Sources(NamedTuple):
     database: Database
     # Raises Unavailable while a partition must take no appends.
     admit: Callable[[int], None]
+    # Told of each record of facts that this process stored, once it is folded.
+    appended: Callable[[Address, Conversation, Facts], None] = lambda *_: None
 
 
 class Replica:
@@ -207,6 +210,7 @@ class Replica:
         id = secrets.token_hex(8)
         # The append whose fate is unknown: the sequence that it expected.
         unsure: int | None = None
+        refused: int | None = None
         fresh, stale = False, self.doubtful
         await self._wait_to_decide(patience)
         try:
@@ -215,7 +219,7 @@ class Replica:
                     if stale:
                         await self.sync()
                         if unsure is not None and (stored := await self._find(id, unsure)):
-                            return stored
+                            return self._told(stored)
                         fresh, stale = True, False
                     record = self._decide(writer, id, command, fresh)
                     if record is None:
@@ -229,6 +233,9 @@ class Replica:
                     if seq is not None:
                         return await self._appended(replace(record, seq=seq), expected)
                     unsure, stale = earlier, True
+                    if refused == (refused := expected):
+                        # Catching up found nothing, as when a record was deleted by hand.
+                        raise Unavailable("The log refuses a write that follows its last record.")
                 except Unavailable:
                     if time.monotonic() > deadline:
                         raise
@@ -269,6 +276,11 @@ class Replica:
     async def _appended(self, record: Facts, expected: int) -> Facts:
         self._offer(record, expected)
         await self.reach(record.seq)
+        return self._told(record)
+
+    def _told(self, record: Facts) -> Facts:
+        if self.conversation.head.facts_seq >= record.seq:
+            self._sources.appended(self.log.address, self.conversation, record)
         return record
 
     async def _find(self, id: str, expected: int) -> Facts | None:
