@@ -35,6 +35,12 @@ async def eventually(condition):
             await asyncio.sleep(0.01)
 
 
+async def forget(app):
+    """So that the next read loads from Postgres and the log, as a new process would."""
+    for address in list(app.conversations._idle):
+        await app.conversations._drop(address)
+
+
 class Talk:
     def __init__(self, app, id="c", agent=None):
         self.app, self.id, self.agent = app, id, agent or next(iter(app.app.agents))
@@ -62,6 +68,7 @@ class Talk:
                 view.apply(update)
                 if condition(view):
                     return view
+        raise AssertionError("The updates ended.")
 
     async def until_state(self, *wanted):
         return await self.until(lambda view: tuple(c.state for c in view.calls) == wanted)

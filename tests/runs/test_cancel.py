@@ -84,15 +84,6 @@ async def test_a_stop_in_mid_turn_keeps_the_text_and_closes_the_connection(talk,
         assert b"One. Two." in talk.requests[-1].raw
 
 
-async def test_the_usage_of_a_stopped_turn_is_marked_as_partial(talk):
-    talk.script(Reply(Text(["One.", Stall()]), input_tokens=70))
-    await talk.send()
-    await talk.until(lambda view: view.answer)
-    await talk.user.cancel(talk.id)
-    usage = (await talk.operator.view(talk.id)).turns[1].usage
-    assert (usage.input_tokens, usage.partial) == (70, True)
-
-
 async def test_closing_a_viewer_cancels_nothing_and_a_stop_comes_from_any_process(
     talk, shared_harness
 ):

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.runs.talk import PATIENCE, agents, every_format
+from tests.runs.talk import PATIENCE, agents, every_format, forget
 from turnlog import Approval, CallContext, tool
 from turnlog.core.view import View
 from turnlog.testing import Call, Cut, Interleave, Reply, Sleep, Text, Thinking, Wait
@@ -92,7 +92,7 @@ async def test_live_equals_reload_equals_cold_load_equals_replay(
         async def load_cold():
             await anext(talk.operator.conversations())  # A list waits for the projector.
             for client, cold in ((talk.user, other.user), (talk.operator, other.operator)):
-                await other.conversations.forget()
+                await forget(other)
                 view = await cold.view(talk.id)
                 assert view == await client.view(talk.id, at=view.seq)
 

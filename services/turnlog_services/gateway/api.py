@@ -23,6 +23,7 @@ from turnlog.live.watch import Watch
 from turnlog.log.decisions import DecisionRequest, request_decision
 from turnlog.providers import open_reader
 from turnlog.store import projection, queries
+from turnlog.store.period import Period
 
 _WRITER = "gateway"
 # How long a list waits for the projector to show what this gateway has already seen.
@@ -176,7 +177,9 @@ class Api:
     async def list_conversations(
         self, user: e.User, wanted: queries.ConversationFilter, after: str | None, limit: int
     ) -> wire.Conversations:
-        wanted = replace(wanted, tenant=self.tenant(user, wanted.tenant))
+        period = Period(since=wanted.since, until=wanted.until)
+        tenant = self.tenant(user, wanted.tenant)
+        wanted = replace(wanted, tenant=tenant, since=period.since, until=period.until)
         operator = access.is_operator(user)
         if not operator:
             if wanted.user not in (None, user.subject):

@@ -84,9 +84,10 @@ class EventStream(Response[Any]):
             try:
                 await send(_START)  # type: ignore[arg-type]
                 while not hung_up.done():
-                    body = self._render(watch) if watch.behind else b":\n\n"
+                    allowed = time.time() < self._expires_at
+                    body = self._render(watch) if allowed and watch.behind else b":\n\n"
                     over = self._streams.closing or self._until(watch.replica.conversation)
-                    more = not over and time.time() < self._expires_at
+                    more = allowed and not over
                     await send({"type": "http.response.body", "body": body, "more_body": more})
                     if not more or hung_up.done():
                         break

@@ -6,7 +6,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, cast, get_args
 
+from turnlog.app import checks
 from turnlog.app.tools import Tool
+from turnlog.core import jsontext
 from turnlog.core.address import check_id
 from turnlog.core.events import Format, Price, User
 from turnlog.errors import Invalid, TurnlogError
@@ -35,11 +37,20 @@ class Model:
     price: Price | None = None
 
     def __post_init__(self) -> None:
-        if self.format not in get_args(Format) or not self.name:
+        if not (isinstance(self.id, str) and self.format in get_args(Format) and self.name):
             raise TurnlogError(
                 f"The model {self.id!r} is unknown: write anthropic:NAME, openai:NAME "
                 "or openai-chat:NAME."
             )
+        if self.price is not None:
+            checks.price("Model(price=...)", self.price)
+        if self.idle_seconds is not None:
+            fits = type(self.idle_seconds) in (int, float) and self.idle_seconds > 0
+            checks.require(fits, "Model(idle_seconds=...)", "a positive number", self.idle_seconds)
+        try:
+            jsontext.dumps(dict(self.settings))
+        except (TypeError, ValueError) as error:
+            raise TurnlogError(f"Model(settings=...) must be a JSON object: {error}.") from None
 
     @property
     def format(self) -> Format:
@@ -74,6 +85,10 @@ class Agent:
         max_turns: int = 50,
     ) -> None:
         self.name = check_id("agent name", name)
+        checks.flags("Agent", show_thinking=show_thinking)
+        checks.count("Agent(max_turns=...)", max_turns)
+        checks.require(not isinstance(models, str | Model), "Agent(models=...)", "a list", models)
+        checks.require(not callable(tools), "Agent(tools=...)", "a list", tools)
         self.model, *others = (m if isinstance(m, Model) else Model(m) for m in (model, *models))
         self.models = {each.id: each for each in (*others, self.model)}
         self.instructions, self.lifespan = instructions, lifespan
@@ -82,8 +97,6 @@ class Agent:
         for tool in map(Tool, tools):
             if self.tools.setdefault(tool.name, tool) is not tool:
                 raise TurnlogError(f"Agent {name} has two tools named {tool.name!r}.")
-        if max_turns < 1:
-            raise TurnlogError(f"Agent {name}: max_turns must be at least 1.")
         if not isinstance(instructions, str):
             try:
                 inspect.signature(instructions).bind("user", "conversation", "deps")

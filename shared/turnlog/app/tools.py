@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import math
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeGuard, TypeVar, overload
 
+from turnlog.app import checks
 from turnlog.app.context import CallContext
 from turnlog.app.signature import Signature, doc_of, layers, name_of, parameters
 from turnlog.core.events import Policy
@@ -22,16 +22,6 @@ Rule = Callable[[dict[str, Any], CallContext], T | Awaitable[T]]
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAX_OWNER = 300
 _OPTIONS = "__turnlog_tool__"
-_LONGEST = timedelta(days=3650).total_seconds()
-
-
-def _seconds(what: str, duration: float | timedelta) -> float:
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if not isinstance(seconds, int | float) or math.isnan(seconds) or not 0 < seconds <= _LONGEST:
-        raise TurnlogError(
-            f"{what} must be a positive time of at most ten years, not {duration!r}."
-        )
-    return seconds
 
 
 def is_owner(owner: object) -> TypeGuard[str]:
@@ -54,7 +44,10 @@ class Approval:
     allow_self: bool = False
 
     def __post_init__(self) -> None:
-        _seconds("Approval(expires=...)", self.expires)
+        checks.seconds("Approval(expires=...)", self.expires)
+        checks.flags("Approval", allow_self=self.allow_self)
+        fits = isinstance(self.summary, str | None) or callable(self.summary)
+        checks.require(fits, "Approval(summary=...)", "a text or a function", self.summary)
         # `when=None` would read as "never", and let every call through.
         if not (isinstance(self.when, bool) or callable(self.when)):
             raise TurnlogError(f"Approval(when=...) takes a bool or a function, not {self.when!r}.")
@@ -63,7 +56,7 @@ class Approval:
 
     @property
     def expires_ms(self) -> int:
-        return round(_seconds("expires", self.expires) * 1000)
+        return round(checks.seconds("expires", self.expires) * 1000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,11 +109,15 @@ def tool(
         concurrency: How many of its calls one process runs at once.
         retry_on: The exceptions after which an idempotent tool is tried again.
     """
-    if concurrency is not None and concurrency < 1:
-        raise TurnlogError(f"@tool(concurrency=...) must be at least 1, not {concurrency}.")
+    checks.flags("@tool", read_only=read_only, idempotent=idempotent, private=private)
+    if concurrency is not None:
+        checks.count("@tool(concurrency=...)", concurrency)
+    kinds = retry_on if isinstance(retry_on, tuple) else (retry_on,)
+    fits = all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)
+    checks.require(fits, "@tool(retry_on=...)", "a tuple of exception classes", retry_on)
     if not isinstance(approval, Approval | None):
         raise TurnlogError(f"@tool(approval=...) takes an Approval(), not {approval!r}.")
-    seconds = _seconds("@tool(timeout=...)", timeout)
+    seconds = checks.seconds("@tool(timeout=...)", timeout)
     options = Options(
         name=name,
         description=description,

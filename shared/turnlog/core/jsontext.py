@@ -1,6 +1,7 @@
 """Strict JSON, and values that every store and every provider can take."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -22,6 +23,9 @@ def clean(value: Any, depth: int = MAX_DEPTH) -> Any:
     """A JSON value with its texts cleaned. Raises ValueError if it is nested too deeply."""
     if isinstance(value, str):
         return clean_text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        # JSON has no such number, and null would read as no value.
+        return json.dumps(value)
     if not isinstance(value, dict | list):
         return value
     if not depth:
@@ -37,7 +41,7 @@ def loads(text: str | bytes) -> Any:
     try:
         if _SURROGATE_ESCAPE.search(data):
             # msgspec refuses half a pair, which is valid JSON and which models do write.
-            data = json.dumps(clean(json.loads(data))).encode()
+            data = clean_text(json.dumps(json.loads(data), ensure_ascii=False)).encode()
         value = msgspec.json.decode(data)
     except RecursionError:
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep") from None

@@ -57,6 +57,10 @@ def _find(c: Conversation, run: int) -> Run:
     return c.runs[run]
 
 
+def _last_started(c: Conversation) -> Run:
+    return next((run for run in reversed(c.runs) if run.started_at is not None), c.runs[-1])
+
+
 def cancel(c: Conversation, now: int, *, user: e.User, run: int | None = None) -> list[e.Fact]:
     access.audience(c, user)
     target = c.active if run is None else _find(c, run)
@@ -81,8 +85,7 @@ def _stop(
 
 def retry(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
     access.require_operator(c, user)
-    started = [run for run in c.runs if run.started_at is not None]
-    last = c.active or started[-1]
+    last = _last_started(c)
     if last.status != "failed":
         raise Conflict(f"Only a failed run can be retried, and run {last.run} is {last.status}.")
     if last.run < c.head.imported_runs:
@@ -107,7 +110,9 @@ def give_feedback(
     if card and c.turns[card.turn] is c.open_turn:
         # A stored state holds no blocks of an open turn, so no fact may be about one.
         raise Conflict(f"Call {card.id} is still being written.")
-    target = c.run_of(card) if card else c.runs[-1] if run is None else _find(c, run)
+    target = _find(c, run) if run is not None else c.run_of(card) if card else _last_started(c)
+    if card and target is not c.run_of(card):
+        raise Invalid(f"Call {card.id} does not belong to run {run}.")
     if card.expanded if card and kind == "expanded" else target.marked_wrong:
         return []
     return [e.FeedbackGiven(kind, user.subject, target.run, call)]
