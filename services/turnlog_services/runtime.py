@@ -6,6 +6,7 @@ import errno
 import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from functools import partial
 from typing import Any
 
 import structlog
@@ -19,6 +20,8 @@ from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.tokens import check_secret
 from turnlog_services.logs import configure_logs
+from turnlog_services.metrics import Metrics
+from turnlog_services.traces.config import Tracing
 
 SERVICES = ("ingest", "projector", "dispatcher", "approvals", "gateway")
 
@@ -69,6 +72,7 @@ async def running(
         configure_logs(json=False)
     if "gateway" in only:
         check_secret(settings.secret)
+    tracing = Tracing.from_env()
     worker = secrets.token_hex(6)
     drains: list[Callable[[float], Awaitable[None]]] = []
     gateway = None
@@ -79,13 +83,33 @@ async def running(
             from turnlog_services.ingest.service import Ingest, endpoints_for
 
             endpoints = endpoints_for(list(app.agents.values()))
+        if tracing:
+            from turnlog_services.traces import collector, identity, service, spans
+
+            ids = identity.Identity()
+            if "projector" in only:
+                send = await enter(collector.connect(tracing))
+            if "dispatcher" in only:
+                stack.enter_context(ids.exporting_tools_spans(collector.sdk_exporter(tracing)))
         log = await enter(Log.open(settings.nats_url))
         database = await enter(Database.open(settings.database_url))
         conversations = await enter(Conversations.open(log, database))
+        metrics = Metrics(app, conversations.sources, counts_rows="projector" in only)
+        conversations.sources = conversations.sources._replace(appended=metrics.count)
         if "projector" in only:
             from turnlog_services.projector.service import Projector
 
-            await enter(Projector(log, database, worker, settings.lease_seconds).serving())
+            if tracing:
+                bookmarks = await service.open_bookmarks(log, database)
+            lease, days = settings.lease_seconds, settings.changes_days
+            await enter(Projector(log, database, worker, lease, changes_days=days).serving())
+            if tracing:
+                new_spans = partial(spans.Spans, app, tracing, ids)
+                await enter(
+                    service.Tracer(
+                        log, database, worker, tracing, new_spans, bookmarks, send, metrics
+                    ).serving()
+                )
         if "approvals" in only:
             from turnlog_services.approvals import decisions, sweeper
 
@@ -94,11 +118,13 @@ async def running(
             await enter(_background(sweeper.sweep_overdue(conversations), orphans))
         if "ingest" in only or "dispatcher" in only:
             host = await enter(Host.open(app))
+            if tracing:
+                host.call_scope = ids.within
         if listener:
             from turnlog_services.gateway import api, http, server
 
             gateway = http.Gateway(api.Api(conversations, app), settings.secret)
-            await enter(server.serving(gateway, listener, api="gateway" in only))
+            await enter(server.serving(gateway, metrics, listener, api="gateway" in only))
         if "dispatcher" in only:
             from turnlog_services.dispatcher.service import Dispatcher
 

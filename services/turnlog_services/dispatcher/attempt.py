@@ -55,6 +55,11 @@ class Attempt:
 
     async def run(self, args: dict[str, Any]) -> bool:
         """Run the tool and settle the call. False if the tool is still going all the same."""
+        ids = {"conversation": self.address.conversation, "call": self._call.id}
+        # The tool's own log lines get them too.
+        structlog.contextvars.bind_contextvars(
+            tenant=self.address.tenant, **ids, trace_id=self._run.trace_id
+        )
         self._on_change()
         if self._stopped.done():
             await self._settle(partial(calls.give_up, **self._which, reason="user", ms=None))
@@ -65,7 +70,9 @@ class Attempt:
         )
         keywords = self._tool.signature.keywords(args, context)
         agent = self._host.app.agents[self._run.agent]
-        job = self._job = self._host.start(agent, partial(self._tool.function, **keywords))
+        forked = self._replica.conversation.head.fork is not None
+        with self._host.call_scope(self.address, self._run, self._call, forked):
+            job = self._job = self._host.start(agent, partial(self._tool.function, **keywords))
         self._replica.listeners[self._on_change] = None
         try:
             either: list[asyncio.Future[Any]] = [job.outcome, self._stopped]
@@ -120,8 +127,7 @@ class Attempt:
                 told += " It may have had part of its effect."
             fact = replace(vetting.failure(self._call.id, error, told), ms=ms)
         if isinstance(fact, e.CallFailed) and fact.detail:
-            where = {"conversation": self.address.conversation, "call": self._call.id}
-            logger.error("tool_failed", tool=self._tool.name, error=type(error).__name__, **where)
+            logger.error("tool_failed", tool=self._tool.name, error=type(error).__name__)
         transient = isinstance(error, self._tool.options.retry_on)
         return partial(calls.finish, attempt=self._attempt, outcome=fact, transient=transient)
 

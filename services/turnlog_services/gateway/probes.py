@@ -1,6 +1,7 @@
 """Probes, for whatever runs the process. They take no token."""
 
-from litestar import get
+from litestar import Response, get
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from turnlog.errors import Unavailable
 from turnlog_services.gateway.http import ApiRequest
@@ -23,3 +24,10 @@ async def readyz(request: ApiRequest) -> dict[str, str]:
     for partition in range(sources.log.partitions):
         sources.admit(partition)
     return {"status": "ok"}
+
+
+@get("/metrics", media_type="text/plain")
+async def metrics(request: ApiRequest) -> Response[str]:
+    """This process's metrics, for Prometheus."""
+    text = await request.app.state.metrics.scrape()
+    return Response(text.decode(), media_type=CONTENT_TYPE_PLAIN_0_0_4.partition("; charset")[0])

@@ -16,9 +16,12 @@ from litestar.openapi.spec import Components, SecurityScheme
 from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
+from turnlog_services.metrics import Metrics
 
 
-def application(gateway: Gateway | None, *, api: bool = True) -> Litestar:
+def application(
+    gateway: Gateway | None, metrics: Metrics | None = None, *, api: bool = True
+) -> Litestar:
     """Without `api`, only the probes, for a process that runs other services."""
     bearer = SecurityScheme(type="http", scheme="bearer", bearer_format="JWT")
     openapi = OpenAPIConfig(
@@ -30,8 +33,8 @@ def application(gateway: Gateway | None, *, api: bool = True) -> Litestar:
         render_plugins=[JsonRenderPlugin()],
     )
     return Litestar(
-        [probes.healthz, probes.readyz, *([routes.v1(), console()] if api else [])],
-        state=State({"gateway": gateway}),
+        [probes.healthz, probes.readyz, probes.metrics, *([routes.v1(), console()] if api else [])],
+        state=State({"gateway": gateway, "metrics": metrics}),
         request_class=ApiRequest,
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: problem},
@@ -48,9 +51,11 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(gateway: Gateway, listener: socket.socket, *, api: bool) -> AsyncIterator[None]:
+async def serving(
+    gateway: Gateway, metrics: Metrics, listener: socket.socket, *, api: bool
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        application(gateway, api=api),
+        application(gateway, metrics, api=api),
         http="httptools",
         ws="none",
         lifespan="off",

@@ -9,6 +9,7 @@ coroutine blocks it, the calls of an agent with no lifespan start on loops of th
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import threading
 import time
@@ -21,6 +22,8 @@ import uvloop
 
 from turnlog.app.agent import Agent
 from turnlog.app.app import App
+from turnlog.core.address import Address
+from turnlog.core.items import Call, Run
 from turnlog.errors import TurnlogError
 
 logger = structlog.get_logger()
@@ -32,6 +35,10 @@ _EXIT_SECONDS = 10
 _BLOCKED_TICKS, _TICK_SECONDS = 10, 0.05
 
 
+# Sets the context in which a call's tool starts. The flag says that the call is a fork's.
+CallScope = Callable[[Address, Run, Call, bool], contextlib.AbstractContextManager[object]]
+
+
 class Outcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
@@ -40,7 +47,8 @@ class Outcome(NamedTuple):
 
 def _in_thread(function: Callable[[], object]) -> None:
     # A daemon, since a tool that hangs must not keep the process from exiting.
-    threading.Thread(target=function, name="turnlog-app", daemon=True).start()
+    within = contextvars.copy_context().run
+    threading.Thread(target=within, args=[function], name="turnlog-app", daemon=True).start()
 
 
 class Job:
@@ -127,6 +135,7 @@ class Job:
 class Host:
     def __init__(self, app: App) -> None:
         self.app = app
+        self.call_scope: CallScope = lambda *_: contextlib.nullcontext()
         self._loop = uvloop.new_event_loop()
         self._deps: dict[str, Any] = {}
 

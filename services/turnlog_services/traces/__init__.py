@@ -1,0 +1,1 @@
+"""Traces, as one more projection of the log. Only `config` is imported while they are off."""
