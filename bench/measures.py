@@ -12,7 +12,7 @@ from typing import Any
 from urllib.request import ProxyHandler, build_opener
 from uuid import uuid4
 
-from bench.workload import PACED_RUN_SECONDS, WORDS, check_words, expect
+from bench.workload import PACED_RUN_SECONDS, WORDS, Wrong, check_words, expect
 
 OnText = Callable[[str], None]
 Figures = dict[str, Any]
@@ -160,7 +160,11 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
     await asyncio.sleep(0.1)
     # What was sent in the window has arrived, or is late anyway. The rest is only checked.
     ask_provider(subject.provider + "/hurry")
-    await asyncio.gather(*users)
+    # A peer past its capacity may time out, which is a count not held. Wrong words never pass.
+    errors = [error for error in await asyncio.gather(*users, return_exceptions=True) if error]
+    for error in errors:
+        if isinstance(error, Wrong) or streams == 1:
+            raise error
     await subject.settle()
     p99 = percentile(latencies, 0.99)
     share = len(latencies) / (streams * WORDS * seconds / PACED_RUN_SECONDS)
@@ -168,7 +172,8 @@ async def paced(subject: Subject, streams: int, seconds: float) -> Figures:
         "p50_ms": percentile(latencies, 0.5),
         "p99_ms": p99,
         "share_of_nominal_load": round(share, 3),
-        "held": share >= HELD_SHARE and p99 <= HELD_P99_MS,
+        "errors": sorted(set(map(repr, errors))),
+        "held": not errors and share >= HELD_SHARE and p99 <= HELD_P99_MS,
         "cores_by_process": cores,
     }
 

@@ -38,6 +38,8 @@ def describe(rig: Rig) -> dict[str, Any]:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     servers = (rig.servers.nats, rig.servers.postgres)
     programs = [psutil.Process(server.pid).cmdline()[0] for server in servers]
+    # Not the docs, which an earlier part has just written.
+    edited = _output("git", "status", "--porcelain", "shared", "services", "bench")
     return {
         "machine": {
             "cpu": cpu[1] if cpu else platform.machine(),
@@ -47,7 +49,7 @@ def describe(rig: Rig) -> dict[str, Any]:
         },
         "versions": {
             "turnlog": version("turnlog"),
-            "commit": _output("git", "describe", "--always", "--dirty"),
+            "commit": _output("git", "describe", "--always") + ("-dirty" if edited else ""),
             "python": platform.python_version(),
             "servers": [_output(program, "--version") for program in programs],
             "peers": (ROOT / "bench/peers/requirements.txt").read_text().split(),

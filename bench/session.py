@@ -34,7 +34,7 @@ class Session:
 
     def count(self, measure: str) -> int:
         usual = MEASURES[measure][2]
-        return max(usual // 10, 3) if self.quick and measure not in ("paced", "streams") else usual
+        return max(usual // 10, 3) if self.quick and measure != "paced" else usual
 
     async def take(self, subject: str, measure: str, count: int | None = None) -> Figures:
         """`subject` is a peer, `turnlog`, or `turnlog:FORMAT`."""
