@@ -104,7 +104,7 @@ async def test_calls_are_listed_edited_and_rejected(app, user, operator):
             user("approve", "two", "1.0"),
             operator("approve", "two", "1.0", "--args", "{"),
         )
-        assert inbox.ok.splitlines()[1].endswith('{"amount":5.0}')
+        assert inbox.ok.splitlines()[1].endswith('{"amount":5}')
         assert [call["id"] for call in as_json.json["approvals"]] == ["1.0", "1.1"]
         assert "its owner is 'finance'" in own.error
         assert "--args is not valid JSON" in bad.error
@@ -119,12 +119,12 @@ async def test_calls_are_listed_edited_and_rejected(app, user, operator):
     assert (done.status, done.err.strip()) == (130, "")
     assert untimed(done.out).splitlines() == [
         "> Refund",
-        "  ▸ refund · amount: 5.0 · awaiting approval by finance",
-        "  ▸ refund · amount: 6.0 · awaiting approval by finance",
+        "  ▸ refund · amount: 5 · awaiting approval by finance",
+        "  ▸ refund · amount: 6 · awaiting approval by finance",
         "  [call 1.0 waits for finance until TIME]",
         "  [call 1.1 waits for finance until TIME]",
-        "  ▸ refund · amount: 6.0 · cancelled (rejected) · rejected by olga: Twice",
-        "  ▸ refund · amount: 4.0 · Nms · edited by olga",
+        "  ▸ refund · amount: 6 · cancelled (rejected) · rejected by olga: Twice",
+        "  ▸ refund · amount: 4 · Nms · edited by olga",
         "Done.",
     ]
 
@@ -153,13 +153,13 @@ async def test_leaving_chat_cancels_nothing_and_cancel_does(app, user):
     assert (await user("cancel", "stop")).ok == "Run 0 is cancelled.\n"
 
 
-async def test_a_failed_run_fails_chat_and_can_be_retried(app, user):
+async def test_a_failed_run_fails_chat_and_can_be_retried(app, user, operator):
     app.provider.script(HttpError(404, "model: m"), Reply("Found."))
     chat = await user("chat", "-c", "fail", "Go", "--json")
     runs = [run for line in chat.out.splitlines() for run in json.loads(line)["runs"]]
     assert (chat.status, runs[-1]["status"]) == (1, "failed")
 
-    assert (await user("retry", "fail", "--json")).json["run"] == 1
+    assert (await operator("retry", "fail", "--json")).json["run"] == 1
     assert (await app.user.wait("fail")).answer == "Found."
 
 

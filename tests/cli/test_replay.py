@@ -55,6 +55,21 @@ async def test_a_stream_without_its_end_is_a_failed_turn_that_keeps_its_text(for
         assert all((call.state, call.args) == ("cancelled", None) for call in view.calls)
 
 
+@every_format
+async def test_a_capture_gives_the_same_however_it_was_saved(format):
+    data = await capture(format, Reply(*LOOKUP))
+    lines = [line[6:] for line in data.splitlines() if line.startswith(b"data: {")]
+    for saved in (
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/2 200\r\ncontent-type: x\r\n\r\n" + data,
+        b"\xef\xbb\xbf" + b"\r\n\r\n".join(lines),
+        b"\n".join(lines),
+        json.dumps([json.loads(line) for line in lines], indent=2).encode(),
+    ):
+        view = replay(capture_records(saved))
+        assert (view.turns[-1].status, view.answer) == ("complete", "Let me check.")
+        assert [call.args for call in view.calls] == [{"id": "INV-2291"}]
+
+
 async def test_the_command_reads_a_file_or_standard_input(tmp_path):
     data, shell = await capture("anthropic", Reply(*LOOKUP)), Shell(tmp_path)
     (tmp_path / "saved.sse").write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))

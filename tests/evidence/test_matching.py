@@ -126,6 +126,7 @@ SAME = [
     ("50 cents", "$0.50"),
     ("2025", "2025-Q3"),
     ("10482", {"order_id": 10482}),
+    ("00451237", {"policy_number": 451237}),
     ("250", "totals: [250]"),
 ]
 
@@ -230,7 +231,7 @@ def test_a_match_that_rests_on_a_guess_says_so(text, result, note):
         "1. Open it\n2) Pay it\n  **21.** Wait\n### 22. Done\n(23) More",
         "I found 3 invoices, and one of the 2 is paid. Step 4 takes 5-10 days, or a 14-day wait.",
         "This is the 2nd reminder, and the 21st. We are open 24/7, from 9:30 to 17:45 or 5pm.",
-        "You may 5 times use 2FA in Q1 for B2B, e.g. by e-mail and/or post.",
+        "You may 5 times use 2FA or p99 in Q1 for B2B, e.g. by e-mail and/or post.",
         "Order 2 more, in that case. Our #1 choice is a 2-for-1.",
         "I'm 100% sure [23][^24]: 256-bit SHA-256 over UTF-8. Step 21 is your 401(k), at 10.30am.",
     ],

@@ -18,6 +18,9 @@ from turnlog.errors import TurnlogError
 from turnlog_services.cli import commands
 from turnlog_services.cli.output import note
 
+# The help lists commands in the order in which a new user needs them.
+_FIRST = ("serve", "conversations", "read", "calls", "evidence")
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -45,8 +48,9 @@ def application() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        root.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+    found = (module.name for module in pkgutil.iter_modules(commands.__path__))
+    for name in dict.fromkeys([*_FIRST, *found]):
+        root.add_typer(import_module(f"{commands.__name__}.{name}").app)
     return root
 
 

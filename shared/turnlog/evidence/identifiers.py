@@ -44,7 +44,7 @@ _URL = re.compile(r"(?i:https?://)?(?i:www\.)?([^/?#]*)(.*)")
 # Words and not names: B2B, Q1, 24/7, mid-2026, 2-for-1.
 _WORDS = re.compile(
     r"(?=\D*\d\D*\Z)\w{2,3}|\d\d?/\d\d?|(?i:pre|post|mid|top|under|over|early|late|for|in|to)-\d+"
-    r"|\d\d?x\d\d?|\d\d?h\d\d?(?:m|min)?"
+    r"|\d\d?x\d\d?|\d\d?h\d\d?(?:m|min)?|[pP](?:50|9[059])"
     r"|(?i:utf-?\d\d?|sha-?(?:1|256|512)|aes-?(?:128|256)|base64|covid-19|ipv[46]|oauth2|html5)"
 )
 _VERSION = re.compile(r"v(?=\d+\.\d+\.\d)")
@@ -100,6 +100,8 @@ class Identifier:
             return []
         name, joined = self.name, self.name.replace("-", "")
         readings = [Reading((self.kind, name))]
+        if name.isdecimal() and len(name) < 30:
+            readings.append(Reading(("id", int(name))))
         if name.count("-") > 1 and joined.isdecimal():
             readings.append(Reading((self.kind, joined)))
         if self.international:

@@ -3,6 +3,8 @@
 import re
 from codecs import BOM_UTF8
 
+import msgspec
+
 from turnlog.core import frames
 from turnlog.core.events import Format
 from turnlog.errors import TurnlogError
@@ -26,7 +28,7 @@ def read_capture(data: bytes) -> tuple[Format, bytes]:
     if whole := _event(body):
         # One JSON value, which may be spread over lines.
         _refuse_unstreamed(whole)
-    stream = _reframe(body.split(b"\n"))
+    stream = _reframe(_lines(body))
     error = None
     for frame in frames.split(stream):
         event = _event(sse.fields(frame)[1])
@@ -39,6 +41,15 @@ def read_capture(data: bytes) -> tuple[Format, bytes]:
         "The capture holds no event of Anthropic Messages, OpenAI Responses or Chat Completions. "
         "Save the stream as UTF-8, with `curl -N` or as one JSON event a line."
     )
+
+
+def _lines(body: bytes) -> list[bytes]:
+    """A JSON array of events gives one line for each."""
+    try:
+        events = msgspec.json.decode(body, type=list[msgspec.Raw])
+    except (ValueError, RecursionError):
+        return body.split(b"\n")
+    return [bytes(event).replace(b"\n", b"") for event in events]
 
 
 def _reframe(lines: list[bytes]) -> bytes:

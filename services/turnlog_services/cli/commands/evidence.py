@@ -88,7 +88,7 @@ def stats(
     json: Json = False,
     tenant: Tenant = None,
 ) -> None:
-    """Show figures for each tool and model, and how often cards are opened."""
+    """Show figures for tools, models and opened cards."""
     from turnlog_services.cli import reports
 
     # The server checks the interval.

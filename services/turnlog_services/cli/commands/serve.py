@@ -25,7 +25,7 @@ def demo(
     folder: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = DEMO_FOLDER,
     port: Annotated[int | None, typer.Option(help=f"{DEFAULT_PORT}, or a free one.")] = None,
 ) -> None:
-    """Play a conversation on real servers with a scripted model, then stay up."""
+    """Play a conversation with a scripted model, then stay up."""
     from turnlog_services.cli.demo import demo
 
     demo(folder, port, once=once)
@@ -54,7 +54,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     only: Only = None,
 ) -> None:
-    """Run an app's services on the servers that TURNLOG_* variables name."""
+    """Run an app on the servers that TURNLOG_* variables name."""
     from turnlog_services.cli import serving
 
     serving.serve(target, host, port, only)
