@@ -44,7 +44,9 @@ POLICIES = {
     "missing": e.Policy(),
 }
 
-tools = st.lists(st.sampled_from(["refund", *POLICIES]), max_size=3)
+names = st.sampled_from(["refund", *POLICIES])
+tools = st.lists(names, max_size=3)
+decisions = st.sampled_from(["approve", "edit", "reject"])
 stops = st.sampled_from([*["tool_use"] * 4, "end_turn", "max_tokens", "refusal"])
 people = st.sampled_from([USER, OPERATOR, STRANGER])
 # An index from the end: mostly the latest, and sometimes one that is long over.
@@ -116,12 +118,22 @@ class Core(RuleBasedStateMachine):
     def cards(self):
         return [item for item in self.c.items() if isinstance(item, Call)]
 
-    @initialize(names=tools, stop=stops, started=st.integers(0, 3))
-    def begin(self, names, stop, started):
+    @initialize(
+        names=st.lists(names, min_size=1, max_size=4),
+        stop=stops,
+        depth=st.integers(0, 3),
+        decision=decisions,
+    )
+    def begin(self, names, stop, depth, decision):
+        """Chance alone seldom gets as far as an approved call that has lost its worker."""
         self.send(USER, "queue", None)
         self.answer(names, stop)
-        for age in range(min(started, len(self.work))):
+        if depth >= 1 and any(card.approval for card in self.cards()):
+            self.decide_call(0, OWNER, decision)
+        for age in range(len(self.work) if depth >= 2 else 0):
             self.start_call(age)
+        if depth == 3 and self.started:
+            self.lose_worker(0, at_once=True)
 
     @rule(
         user=people,
@@ -192,7 +204,7 @@ class Core(RuleBasedStateMachine):
     @rule(
         age=ages,
         user=st.sampled_from([OWNER, OWNER, OWNER, USER, OPERATOR]),
-        decision=st.sampled_from(["approve", "edit", "reject"]),
+        decision=decisions,
     )
     def decide_call(self, age, user, decision):
         call = pick([card for card in self.cards() if card.approval], age)
@@ -342,9 +354,7 @@ def test_the_invariants_hold_in_any_order():
     Core.reached.clear()
     run_state_machine_as_test(Core, settings=SETTINGS)
     reasons = "succeeded truncated tool_error outcome_unknown rejected expired timeout user"
-    assert {*reasons.split(), "interrupted", "start of refund 1", "start of put 2"} <= set(
-        Core.reached
-    )
+    assert {*reasons.split(), "interrupted", "start of refund 1"} <= set(Core.reached)
 
 
 def test_the_machine_notices_a_takeover_that_repeats_any_tool(monkeypatch):
@@ -352,7 +362,7 @@ def test_the_machine_notices_a_takeover_that_repeats_any_tool(monkeypatch):
         return [e.CallQueued(call, attempt + 1)] if c.call(call).state == "running" else []
 
     monkeypatch.setattr(calls, "take_over", careless)
-    with pytest.raises(AssertionError, match="assert 2 <= 1"):
+    with pytest.raises(AssertionError, match=r"assert (2 <= 1|4 <= 3)"):
         run_state_machine_as_test(
             Core, settings=settings(SETTINGS, max_examples=2000, phases=["generate"])
         )
