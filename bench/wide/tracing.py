@@ -14,7 +14,7 @@ from bench.session import Session
 from bench.workload import expect
 
 _PAIRS = 5
-_EXPORT_SECONDS = 1.5
+_EXPORT_SECONDS = 2.5
 # The agent, two turns and a tool.
 _SPANS = 4
 

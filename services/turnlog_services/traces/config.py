@@ -69,7 +69,7 @@ class Tracing:
             protocol,
             choice(_CONTENT, _get(_CONTENT), *off, *on) in on,
             int(_positive(limit, _get(limit), 32_000)),
-            _positive(delay, _get(delay), 1000) / 1000,
+            _positive(delay, _get(delay), 2000) / 1000,
             # In seconds, as the Python SDK reads it, which exports the tools' own spans.
             _positive("OTEL_EXPORTER_OTLP_TIMEOUT", otlp("TIMEOUT"), 10),
         )
