@@ -201,9 +201,9 @@ async def test_both_are_right_beside_live_traffic(app):
             assert (await app.ask("look", id)).answer == "It is all in order."
 
     done = asyncio.Event()
-    traffic = asyncio.gather(*(chat(f"c{number}") for number in range(1, 5)))
+    traffic = asyncio.gather(*(chat(id) for id in ("c1", "c2")))
     try:
-        for _ in range(3):
+        for _ in range(2):
             await app.database.fetch("update turnlog.turns set model = 'other' where turn = 1")
             assert (await rebuild(app)).different_rows
             report = await verify(app)

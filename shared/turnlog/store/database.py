@@ -117,3 +117,6 @@ class Database:
                     await connection.execute(
                         "insert into turnlog.migrations values ($1)", script.name
                     )
+        if len(done) < len(scripts):
+            # They remember the row types of the tables as they were.
+            await self._pool.expire_connections()
