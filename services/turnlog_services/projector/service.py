@@ -26,8 +26,8 @@ logger = structlog.get_logger()
 _COMMIT_SECONDS = 0.1
 # While only text is streaming there are no rows to write, and the checkpoint can wait.
 _CHECKPOINT_SECONDS = 1.0
-# Records gather for this long once a partition gets so many a second, and for less at fewer.
-_GATHER_SECONDS, _BUSY_RATE = 0.05, 400
+# Records gather for this long once so many subjects are written in a second, and less at fewer.
+_GATHER_SECONDS, _BUSY_SUBJECTS = 0.06, 50
 
 
 class Projector:
@@ -100,14 +100,13 @@ class Projector:
     async def _follow(self, checkpoint: Checkpoint, announcer: Announcer) -> None:
         """Until the partition is not ours, its checkpoint was moved, or changes are overdue."""
         batch = Batch(self._log, self._database, checkpoint, announcer.marked)
-        held = taken = time.monotonic()
-        committed, rate = -math.inf, 0.0
+        held, committed, load = time.monotonic(), -math.inf, _Load()
         async with self._log.follow(checkpoint.partition, checkpoint.seq) as cursor:
             while True:
                 messages = await _take(cursor, _due(batch, committed))
                 await announcer.publish(await batch.add(messages))
                 now = time.monotonic()
-                rate, taken = rate * math.exp(taken - now) + len(messages), now
+                load.add(messages, now)
                 if now >= _due(batch, committed):
                     await announcer.mark(batch.reached)
                     if not await batch.commit():
@@ -120,8 +119,25 @@ class Projector:
                         return
                     held = now
                 if not cursor.pending:
-                    gather = _GATHER_SECONDS * min(rate / _BUSY_RATE, 1)
-                    await asyncio.sleep(now + gather - time.monotonic())
+                    await asyncio.sleep(now + _GATHER_SECONDS * load.share - time.monotonic())
+
+
+class _Load:
+    """Counted in subjects, so that one fast conversation does not make an idle partition wait."""
+
+    def __init__(self) -> None:
+        self._subjects: set[str] = set()
+        self._since, self._before = 0.0, 0.0
+
+    def add(self, messages: list[Message], now: float) -> None:
+        if now > self._since + 1:
+            self._before = len(self._subjects) / (now - self._since)
+            self._subjects, self._since = set(), now
+        self._subjects.update(message.subject for message in messages)
+
+    @property
+    def share(self) -> float:
+        return min(max(self._before, len(self._subjects)) / _BUSY_SUBJECTS, 1)
 
 
 def _due(batch: Batch, committed: float) -> float:

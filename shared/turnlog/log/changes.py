@@ -185,5 +185,5 @@ class Publisher:
             except NotFoundError:
                 await objects.put(name, packed.body)
         short = {field: raw for field, raw in change.item.items() if len(raw) <= _SHORT_FIELD}
-        fields = msgspec.structs.asdict(change) | {"item": short}
+        fields: dict[str, Any] = {**msgspec.structs.asdict(change), "item": short}
         return packed._replace(body=_encode(Abridged(**fields, object=name)))
