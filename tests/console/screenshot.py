@@ -28,7 +28,7 @@ async def demo(servers):
 
 async def photograph(servers, file):
     async with demo(servers) as app, launch() as browser:
-        size = {"width": 1000, "height": 980}
+        size = {"width": 1000, "height": 1040}
         page = await browser.new_page(viewport=size, device_scale_factor=1.5, timezone_id="UTC")
         token = app.token("grace", roles=["operator", "finance"])
         await page.goto(f"{app.url}/c/invoice?token={token}")

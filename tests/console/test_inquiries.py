@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -7,7 +8,7 @@ from playwright.async_api import expect
 
 from tests.console.site import REFUND, button, card, ends, reaches
 from turnlog.evidence.statistics import Expansion, Rate, Series
-from turnlog.testing import Call, Reply
+from turnlog.testing import Call, Reply, Wait
 from turnlog_services.console import plots, wording
 
 LOOKUP = Reply(Call("get_invoice", {"id": "INV-2291"}))
@@ -127,9 +128,10 @@ async def test_an_export_is_imported_and_a_damaged_one_is_refused(site):
     await expect(page).to_have_url(site.url + "/c/copy")
     await expect(page.locator(".origin")).to_contain_text("Imported")
     await link(page, "Diff").click()
-    await page.get_by_label("Compare with").fill("test")
-    await button(page, "Compare").click()
-    await expect(page.get_by_text("There is no difference.")).to_be_visible()
+    for other, told in (("tset", "There is no conversation tset"), ("test", "is no difference.")):
+        await page.get_by_label("Compare with").fill(other)
+        await button(page, "Compare").click()
+        await expect(page.get_by_text(told)).to_be_visible()
     await page.goto(site.url)
     await expect(page.locator(".rows .tag")).to_have_text(["Import"])
 
@@ -176,6 +178,20 @@ async def test_statistics_the_audit_and_a_runs_trace(site):
         "/c/test/diff?other=a.b",
     ):
         assert (await page.request.get(site.url + path)).status == 422, path
+
+
+async def test_a_card_that_is_opened_while_it_is_written_counts_as_expanded(site):
+    gate = asyncio.Event()
+    site.script(Reply(Call("get_invoice", ['{"id":', Wait(gate), '"A"}'])), Reply("Paid."))
+    await site.send()
+    page = await site.open("/c/test", site.user)
+    await card(page).locator("summary").click()
+    await expect(card(page).get_by_text("still being written")).to_be_visible()
+    async with page.expect_response("**/feedback") as sent:
+        gate.set()
+    assert (await sent.value).status == 204
+    events = [event async for event in site.app.operator.events("test")]
+    assert [each.data["kind"] for each in events if each.type == "feedback_given"] == ["expanded"]
 
 
 def test_a_plot_keeps_gaps_in_time_and_draws_a_zero_but_not_an_unknown():

@@ -1,11 +1,13 @@
 """For operators: what backs an answer, why a call is in its state, and what a model was sent."""
 
 import asyncio
+import contextlib
 
 import msgspec
 from litestar import Response, get
 from litestar.params import FromPath
 
+from turnlog.errors import NotFound
 from turnlog_services.console import session
 from turnlog_services.console.explained import Explained
 from turnlog_services.console.pages import Page, tab, transcript_of
@@ -57,8 +59,10 @@ async def compare(request: ApiRequest, id: Id, other: Text = None, tenant: Text 
     scene, diff = transcript.scene, None
     if other := (other or "").strip() or (scene.fork.of if scene.fork else None):
         addresses = [await request.address(each, scene.tenant) for each in (other, id)]
-        diff = await inquiry(request).diff(*addresses)
-    return await tab(request, "diff.html", transcript, diff=diff)
+        # A slip of the finger, or an original that was erased: the form says so.
+        with contextlib.suppress(NotFound):
+            diff = await inquiry(request).diff(*addresses)
+    return await tab(request, "diff.html", transcript, diff=diff, other=other)
 
 
 HANDLERS = [explain, explain_call, sent, sent_bytes, compare]

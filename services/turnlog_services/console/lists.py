@@ -77,17 +77,16 @@ async def conversations(request: ApiRequest, after: Text = None) -> Page:
 @get("/inbox")
 async def inbox(request: ApiRequest, after: Text = None) -> Page:
     waiting = await request.api.list_approvals(request.user, None, after, _PAGE)
-    user = request.user
+
+    def scene(call: wire.CallEntry) -> Scene:
+        user, owned = request.user, frozenset([call.id])
+        mine = (call.user, call.tenant) == (user.subject, user.tenant)
+        return Scene(call.conversation, user, call.tenant, mine, live=True, owned=owned)
+
     return await page(
         request,
         "inbox.html",
-        entries=[
-            (
-                call,
-                Scene(call.conversation, user, call.tenant, live=True, owned=frozenset([call.id])),
-            )
-            for call in waiting.approvals
-        ],
+        entries=[(call, scene(call)) for call in waiting.approvals],
         newer=waiting.next and "/inbox?" + urlencode({"after": waiting.next}),
     )
 

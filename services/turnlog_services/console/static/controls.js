@@ -1,7 +1,7 @@
 // Buttons and forms. Anything with `data-post` posts JSON there.
 
 import { byId } from "./dom.js";
-import { Refused, explain, post, request, trouble } from "./server.js";
+import { Refused, explain, pause, post, request, trouble } from "./server.js";
 
 const MORE = 100_000;
 
@@ -117,12 +117,17 @@ addEventListener("change", ({ target }) => {
   if (target.matches(".filters select:hover")) target.form.requestSubmit();
 });
 
-addEventListener(
-  "toggle",
-  ({ target }) => {
-    if (!target.open || !target.dataset.expanded) return;
-    // It is a statistic, so the reader is not bothered if it is refused.
-    post(target.dataset.expanded, { kind: "expanded", call: target.parentElement.dataset.call }).catch(() => {});
-  },
-  { capture: true },
-);
+// The cards whose opening is recorded, or will be.
+const opened = new WeakSet();
+
+async function noteOpened(details) {
+  if (!details.open || !details.dataset.expanded || opened.has(details)) return;
+  opened.add(details);
+  const card = details.parentElement;
+  // The log takes no feedback on a call that is still being written.
+  while (card.isConnected && card.dataset.state === "preparing") await pause(250);
+  // It is a statistic, so the reader is not bothered if it is refused.
+  post(details.dataset.expanded, { kind: "expanded", call: card.dataset.call }).catch(() => opened.delete(details));
+}
+
+addEventListener("toggle", ({ target }) => noteOpened(target), { capture: true });
