@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from turnlog.app.agent import Agent, Model
     from turnlog.app.context import CallContext
     from turnlog.app.tools import Approval, tool
+    from turnlog.attachment import Attachment
     from turnlog.client import Client
     from turnlog.core.changes import Change
     from turnlog.core.events import Price, User
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Agent": "app.agent",
     "Approval": "app.tools",
+    "Attachment": "attachment",
     "CallContext": "app.context",
     "Change": "core.changes",
     "Client": "client",
@@ -36,6 +38,7 @@ _MODULES = {
 __all__ = [
     "Agent",
     "Approval",
+    "Attachment",
     "CallContext",
     "Change",
     "Client",

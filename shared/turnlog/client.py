@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from datetime import datetime
 from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote
@@ -11,9 +11,11 @@ from urllib.parse import quote
 import msgspec
 
 from turnlog import wire
+from turnlog.attachment import Attachment
 from turnlog.connection import Connection
 from turnlog.core import frames, jsontext
 from turnlog.core.address import check_id
+from turnlog.core.events import FrontTool
 from turnlog.core.feed import Event
 from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
@@ -53,10 +55,17 @@ class Client(Connection):
         id: str | None = None,
         model: str | None = None,
         when_busy: WhenBusy = "queue",
+        files: Iterable[Attachment] = (),
+        tools: Iterable[FrontTool] = (),
+        replaces: int | None = None,
     ) -> wire.Accepted:
-        """Post a message. Sending the same `id` again is the same message."""
+        """Post a message. Sending the same `id` again is the same message.
+
+        `tools` are yours to run. `replaces` is the run whose message this one edits.
+        """
         id = id or secrets.token_hex(12)
         body = wire.MessageBody(agent, jsontext.clean_text(text), id, model, when_busy)
+        body.files, body.tools, body.replaces = _uploads(files), list(tools), replaces
         path = _path(conversation, "messages")
         try:
             return await self.request("POST", path, wire.Accepted, body)
@@ -64,10 +73,16 @@ class Client(Connection):
             return await self.request("POST", path, wire.Accepted, body)
 
     async def ask(
-        self, conversation: str, agent: str, text: str, *, model: str | None = None
+        self,
+        conversation: str,
+        agent: str,
+        text: str,
+        *,
+        model: str | None = None,
+        files: Iterable[Attachment] = (),
     ) -> View:
         """Post a message, and return the view when its run has ended or waits for a decision."""
-        accepted = await self.send(conversation, agent, text, model=model)
+        accepted = await self.send(conversation, agent, text, model=model, files=files)
         return await self.wait(conversation, accepted.run)
 
     async def view(self, conversation: str, *, at: int | None = None) -> View:
@@ -139,11 +154,39 @@ class Client(Connection):
 
     async def cancel(self, conversation: str, run: int | None = None) -> wire.Stopped:
         return await self.request(
-            "POST", _path(conversation, "cancel"), wire.Stopped, wire.CancelBody(run)
+            "POST", _path(conversation, "cancel"), wire.Stopped, wire.RunBody(run)
         )
 
     async def retry(self, conversation: str) -> wire.Accepted:
         return await self.request("POST", _path(conversation, "retry"), wire.Accepted)
+
+    async def regenerate(self, conversation: str, run: int | None = None) -> wire.Accepted:
+        """Answer a run's message anew, by default the last. What followed it is superseded."""
+        path = _path(conversation, "regenerate")
+        return await self.request("POST", path, wire.Accepted, wire.RunBody(run))
+
+    async def file(self, conversation: str, id: str) -> bytes:
+        async with self.open("GET", _path(conversation, "files", id)) as response:
+            return await response.read()
+
+    async def post_result(
+        self,
+        conversation: str,
+        call: str,
+        result: Any = None,
+        *,
+        error: str | None = None,
+        files: Iterable[Attachment] = (),
+    ) -> Call:
+        """The outcome of a call that was yours to run."""
+        body = wire.ResultBody(result if error is None else msgspec.UNSET, error, _uploads(files))
+        return await self.request("POST", _path(conversation, "calls", call, "result"), Call, body)
+
+    async def work(self) -> AsyncIterator[wire.CallEntry]:
+        """The calls that wait for you to run them."""
+        async for page in self._pages("/v1/work", wire.Calls):
+            for entry in page.calls:
+                yield entry
 
     async def call(self, conversation: str, call: str) -> Call:
         return await self.request("GET", _path(conversation, "calls", call), Call)
@@ -295,6 +338,10 @@ class Client(Connection):
         async for page in self._pages("/v1/calls", wire.Calls, **wanted):
             for entry in page.calls:
                 yield entry
+
+
+def _uploads(files: Iterable[Attachment]) -> list[wire.Upload]:
+    return [wire.Upload(each.data, each.file.name) for each in files]
 
 
 def _path(conversation: str, *rest: str) -> str:

@@ -1,11 +1,11 @@
-"""A conversation as a JSON Lines file: a heading, a line for each record, and an end.
+"""A conversation as a JSON Lines file: a heading, a line for each record and file, and an end.
 
 Each record's line has its number `n` and a checksum, so that damage is found and named by line.
 """
 
 import base64
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Annotated, NamedTuple
 from zlib import crc32
@@ -13,12 +13,12 @@ from zlib import crc32
 import msgspec
 from msgspec import Meta, Struct
 
-from turnlog.core import copies, frames, jsontext
+from turnlog.core import copies, files, frames, jsontext
 from turnlog.core import events as e
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.fold import Fold
-from turnlog.errors import Invalid
+from turnlog.errors import Invalid, Refusal
 from turnlog.providers import open_reader
 
 VERSION = 1
@@ -63,6 +63,11 @@ class _Frames(_Line, tag="frames"):
     check: int | None = None
 
 
+class _File(_Line, tag="file"):
+    id: str
+    base64: bytes
+
+
 class _End(_Line, tag="end"):
     pass
 
@@ -70,12 +75,14 @@ class _End(_Line, tag="end"):
 class Export(NamedTuple):
     address: Address
     records: list[e.Record]
+    # The files' bytes, by their ids.
+    contents: dict[str, bytes]
     # The conversation at the file's end.
     fold: Fold
 
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(_Facts | _Frames | _End).decode
+_decode = msgspec.json.Decoder(_Facts | _Frames | _File | _End).decode
 
 
 def _content(record: e.Record) -> bytes:
@@ -104,12 +111,16 @@ def _line(n: int, record: e.Record) -> _Line:
     return line
 
 
-def write(address: Address, records: list[e.Record]) -> Iterator[bytes]:
+def write(
+    address: Address, records: list[e.Record], contents: Mapping[str, bytes]
+) -> Iterator[bytes]:
     kept = copies.content(records)
     yield _encode(_Heading(VERSION, address.tenant, address.conversation)) + b"\n"
     for n, record in enumerate(kept, 1):
         yield _encode(_line(n, record)) + b"\n"
-    yield _encode(_End(len(kept) + 1)) + b"\n"
+    for n, (id, data) in enumerate(contents.items(), len(kept) + 1):
+        yield _encode(_File(n, id, data)) + b"\n"
+    yield _encode(_End(len(kept) + len(contents) + 1)) + b"\n"
 
 
 def is_export(data: bytes) -> bool:
@@ -123,27 +134,35 @@ def read(data: bytes) -> Export:
     lines = enumerate(data.removeprefix(BOM_UTF8).splitlines(), 1)
     (number, heading), *rest = ((number, line) for number, line in lines if line.strip())
     records: list[e.Record] = []
+    contents: dict[str, bytes] = {}
     fold, ended = Fold(open_reader), False
     try:
         address = _address(heading)
-        for number, text in rest:  # noqa: B007 (the error names it)
+        for n, (number, text) in enumerate(rest, 1):  # noqa: B007 (the error names it)
             if ended:
                 raise ValueError("the file goes on after its end")
             line = _decode(text)
-            if line.n != len(records) + 1:
-                raise ValueError(f"record {len(records) + 1} is missing: this one is {line.n}")
-            if not (ended := isinstance(line, _End)):
+            if line.n != n:
+                raise ValueError(f"record {n} is missing: this one is {line.n}")
+            ended = isinstance(line, _End)
+            if isinstance(line, _File):
+                contents[line.id] = line.base64
+                if files.describe(line.base64).id != line.id:
+                    raise ValueError("the attached file does not match its id")
+            elif not isinstance(line, _End):
                 records.append(record := _record(line, records[-1].seq if records else 0))
                 fold.apply(record)
         if not ended:
             raise ValueError("the file is cut off after this line")
+        if absent := set(files.named_in(records)) - contents.keys():
+            raise ValueError(f"the attached file {min(absent)} is missing")
         if not fold.conversation.turns:
             raise ValueError("the file holds no message")
-    except (ValueError, RecursionError, Invalid, Unfoldable) as error:
+    except (ValueError, RecursionError, Refusal, Unfoldable) as error:
         cut = "truncated" in str(error) and rest and number == rest[-1][0]
         cause = "the file is cut off in this line" if cut else str(error).rstrip(".")
         raise Invalid(f"Line {number}: {jsontext.clean_text(cause[:300])}.") from None
-    return Export(address, records, fold)
+    return Export(address, records, contents, fold)
 
 
 def _address(heading: bytes) -> Address:

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
-from turnlog.core import view
-from turnlog.core.events import Decision, Origin
+from turnlog.core import files, view
+from turnlog.core.events import Decision, FrontTool, Origin
 from turnlog.core.feed import Event
 from turnlog.core.items import RunStatus
 from turnlog.core.runs import WhenBusy
@@ -18,16 +18,39 @@ class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A misspelt field is refused: ignoring `arg` for `args` would run the wrong call."""
 
 
+class Upload(Body):
+    """An image or a PDF. In JSON, `data` is base64."""
+
+    data: bytes
+    name: str | None = None
+
+
+Uploads = Annotated[list[Upload], Meta(max_length=files.MAX_COUNT)]
+
+
 class MessageBody(Body):
+    """`tools` are run by the sender. `replaces` is the run whose message this one edits."""
+
     agent: str
-    text: str
+    text: Annotated[str, Meta(max_length=8 << 20)]
     id: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     model: str | None = None
     when_busy: WhenBusy = "queue"
+    files: Uploads = []
+    tools: Annotated[list[FrontTool], Meta(max_length=128)] = []
+    replaces: int | None = None
 
 
-class CancelBody(Body):
+class RunBody(Body):
     run: int | None = None
+
+
+class ResultBody(Body):
+    """Either `result`, which may be null and may have `files`, or `error`."""
+
+    result: Any = UNSET
+    error: Annotated[str, Meta(min_length=1)] | None = None
+    files: Uploads = []
 
 
 class DecisionBody(Body):

@@ -95,7 +95,7 @@ async def test_an_import_cut_at_any_record_is_settled_and_can_go_on(talk, file):
     records = export.read(file).records
     for count in range(1, len(records)):
         copy = talk.another(count)
-        data = b"".join(export.write(Address("default", copy.id), records[:count]))
+        data = b"".join(export.write(Address("default", copy.id), records[:count], {}))
         await talk.operator.import_file(data)
         talk.script(Reply("On we go."))
         assert (await copy.ask()).answer == "On we go."

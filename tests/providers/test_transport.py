@@ -103,7 +103,7 @@ async def test_refused_thinking_is_told_apart_and_can_be_left_out(provider, form
     endpoint = Endpoint(format)
     talk = Talk().turn(format, await fetch(endpoint, hello(format)))
     talk.blocks[0].native["signature" if format == "anthropic" else "encrypted_content"] = "bad"
-    assert (await failure(endpoint, talk.request(format).body())).bad_thinking
+    assert (await failure(endpoint, talk.request(format).body())).ending.blame == "thinking"
     assert b"Done." in await fetch(endpoint, talk.request(format, thinking=False).body())
 
 
@@ -122,7 +122,7 @@ async def test_http_error_is_classified_and_not_retried(provider, format, status
     provider.script(HttpError(status, f"No to {KEY}. " * 999, retry_after=7))
     error = await failure(Endpoint(format, api_key=KEY), hello(format))
     ending = error.ending
-    assert (ending.retryable, ending.retry_after, error.bad_thinking) == (retryable, 7, False)
+    assert (ending.retryable, ending.retry_after, ending.blame == "thinking") == (retryable, 7, False)
     assert words in ending.error and "No to" in ending.detail
     assert KEY not in ending.detail and len(ending.detail) <= 2000 and len(provider.requests) == 1
 

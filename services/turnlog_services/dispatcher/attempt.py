@@ -13,11 +13,12 @@ from pydantic_core import to_jsonable_python
 from turnlog.app import vetting
 from turnlog.app.host import Host, Job, Outcome
 from turnlog.app.tools import Tool
-from turnlog.core import calls, jsontext
+from turnlog.attachment import Attachment
+from turnlog.core import calls, files, jsontext
 from turnlog.core import events as e
 from turnlog.core.decide import Command
 from turnlog.core.lifecycle import Reason
-from turnlog.errors import ToolError, TurnlogError
+from turnlog.errors import ToolError, TurnlogError, Unavailable
 from turnlog.live.replica import Replica
 
 logger = structlog.get_logger()
@@ -30,11 +31,19 @@ MAX_PROGRESS_BYTES = 16 << 10
 _PROGRESS_SECONDS = 0.1
 
 
-def _storable(value: Any, limit: int) -> Any:
+def _storable(value: Any, limit: int, attached: list[Attachment]) -> Any:
     """`value` as clean JSON. Raises ValueError or TypeError if it has none within the limit."""
+
+    def take_out(found: object) -> Any:
+        if not isinstance(found, Attachment) or len(attached) == files.MAX_COUNT:
+            raise TypeError(f"it holds a {type(found).__name__}, which cannot be stored")
+        attached.append(found)
+        return {"attached_file": found.file.name, "media_type": found.file.media_type}
+
     if not (isinstance(value, str | bytes) and len(value) > limit):
         # Cleaned first too, since Pydantic refuses half a surrogate pair in a key.
-        value = jsontext.clean(to_jsonable_python(jsontext.clean(value), inf_nan_mode="strings"))
+        value = to_jsonable_python(jsontext.clean(value), inf_nan_mode="strings", fallback=take_out)
+        value = jsontext.clean(value)
         if len(jsontext.dumps(value)) <= limit:
             return value
     raise ValueError(f"it is larger than the limit of {limit} bytes")
@@ -90,12 +99,13 @@ class Attempt:
                 ended = job.outcome.done()
                 await self._settle(partial(calls.give_up, **self._which, reason=reason, ms=job.ms))
                 return ended
-        await self._settle(self._finish(job.outcome.result()))
+        await self._settle(await self._finish(job.outcome.result()))
         return True
 
     async def late_outcome(self) -> Command | None:
         outcome = await self._job.outcome
-        return None if isinstance(outcome.error, asyncio.CancelledError) else self._finish(outcome)
+        cancelled = isinstance(outcome.error, asyncio.CancelledError)
+        return None if cancelled else await self._finish(outcome)
 
     @property
     def _which(self) -> dict[str, Any]:
@@ -112,12 +122,22 @@ class Attempt:
         if not self._stopped.done() and not (going and calls.is_held(c, **self._which)):
             self._stopped.set_result(None)
 
-    def _finish(self, outcome: Outcome) -> Command:
+    async def _keep(self, attached: list[Attachment]) -> tuple[e.File, ...]:
+        while attached:
+            with contextlib.suppress(Unavailable):
+                await self._replica.log.files.put({each.file.id: each.data for each in attached})
+                break
+            await asyncio.sleep(0.5)
+        return tuple(each.file for each in attached)
+
+    async def _finish(self, outcome: Outcome) -> Command:
         value, error, ms = outcome
         fact: e.CallSucceeded | e.CallFailed
         if error is None:
             try:
-                fact = e.CallSucceeded(self._call.id, _storable(value, MAX_RESULT_BYTES), ms)
+                attached: list[Attachment] = []
+                result = _storable(value, MAX_RESULT_BYTES, attached)
+                fact = e.CallSucceeded(self._call.id, result, ms, files=await self._keep(attached))
             except Exception as unstorable:
                 ran = "The tool ran to its end, but its result could not be recorded."
                 fact = replace(vetting.failure(self._call.id, unstorable, ran), ms=ms)
@@ -140,7 +160,7 @@ class Attempt:
         """Only the latest value is recorded, so a chatty tool cannot flood the log."""
         while self._progress and not self._stopped.done():
             try:
-                shown = _storable(self._progress.pop(), MAX_PROGRESS_BYTES)
+                shown = _storable(self._progress.pop(), MAX_PROGRESS_BYTES, [])
             except Exception as error:
                 logger.warning("progress_dropped", tool=self._tool.name, error=type(error).__name__)
                 continue

@@ -74,7 +74,11 @@ class Dispatcher:
             call = replica.conversation.call(id)
             if call.settled or call.attempt != attempt:
                 return True
-            if call.state == "queued":
+            if call.state == "queued" and copies.answer(replica.conversation, call):
+                await replica.execute(WRITER, partial(copies.give_answer, call=id))
+            elif call.waits_for:
+                return True
+            elif call.state == "queued":
                 await self._dispatch(replica, call, attempt)
             elif await self.feed.is_gone(call.worker, delivery):
                 await replica.execute(WRITER, partial(calls.take_over, call=id, attempt=attempt))
@@ -84,9 +88,6 @@ class Dispatcher:
     async def _dispatch(self, replica: Replica, call: Call, attempt: int) -> None:
         if (wait := call.not_before - clock.now()) > 0:
             raise NotYet(wait / 1000)
-        if copies.answer(replica.conversation, call):
-            await replica.execute(WRITER, partial(copies.give_answer, call=call.id))
-            return
         run = replica.conversation.run_of(call)
         checked = await vetting.recheck(self._host, replica.log.address, run, call)
         if isinstance(checked, e.CallFailed):

@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from turnlog import wire
 from turnlog.app.app import App
-from turnlog.core import access, calls, runs, show, view
+from turnlog.core import access, calls, files, outside, runs, show, view
 from turnlog.core import events as e
 from turnlog.core.access import Audience
 from turnlog.core.address import DEFAULT_TENANT, Address, check_id
+from turnlog.core.conversation import Conversation
 from turnlog.core.feed import Event, events_of
 from turnlog.core.fold import Fold
 from turnlog.errors import Conflict, Forbidden, Invalid
@@ -69,17 +72,23 @@ class Api:
     async def post_message(
         self, user: e.User, address: Address, body: wire.MessageBody, traceparent: str | None = None
     ) -> wire.Accepted:
-        if user.tenant != address.tenant:
-            raise Forbidden("A token for all tenants cannot post messages. Use one for a tenant.")
+        _require_tenant(user, address)
         agent = self.app.agent(body.agent)
         agent.pick_model(body.model)
-        if not body.text or body.text.isspace():
+        if not (body.text.strip() or body.files):
             raise Invalid("The message has no text.")
+        for name, count in Counter([*agent.tools, *(tool.name for tool in body.tools)]).items():
+            if count > 1:
+                raise Invalid(f"There would be two tools named {name!r}.")
         message = e.MessageReceived(
             0, body.text, agent.name, user, agent.max_turns, body.id, body.model, traceparent
         )
         async with self.conversations.hold(address) as replica:
-            command = partial(runs.receive, message=message, when_busy=body.when_busy)
+            kept = await _keep(replica, body.files, partial(access.require_poster, user=user))
+            message = replace(message, files=kept, tools=tuple(body.tools))
+            command = partial(
+                runs.receive, message=message, when_busy=body.when_busy, edits=body.replaces
+            )
             if record := await replica.execute(_WRITER, command):
                 return _accepted(record)
             known = replica.conversation.messages[str(body.id)]
@@ -134,6 +143,13 @@ class Api:
         assert record
         return _accepted(record)
 
+    async def regenerate(self, user: e.User, address: Address, run: int | None) -> wire.Accepted:
+        _require_tenant(user, address)
+        command = partial(runs.regenerate, user=user, run=run)
+        record = await self.conversations.execute(address, _WRITER, command)
+        assert record
+        return _accepted(record)
+
     async def call(
         self, user: e.User, address: Address, id: str, seq: int | None = None
     ) -> view.Call:
@@ -151,11 +167,32 @@ class Api:
         request = DecisionRequest(address.tenant, address.conversation, user, decided)
         return await self.call(user, address, id, await request_decision(self.log.broker, request))
 
-    async def post_result(self, user: e.User, address: Address, id: str) -> None:
-        call = await self.call(user, address, id)
-        raise Conflict(
-            f"Call {id} is run by the {call.executor}, and takes no result from outside."
-        )
+    async def post_result(
+        self, user: e.User, address: Address, id: str, body: wire.ResultBody
+    ) -> view.Call:
+        if (body.result is UNSET) == (body.error is None) or (body.error and body.files):
+            raise Invalid("Give either `result`, with or without `files`, or `error`.")
+        async with self.conversations.hold(address) as replica:
+            kept = await _keep(replica, body.files, lambda c: outside.check_runner(c, id, user))
+            outcome = (
+                e.CallSucceeded(id, body.result, files=kept)
+                if body.error is None
+                else e.CallFailed(id, "tool_error", body.error)
+            )
+            await replica.execute(_WRITER, partial(outside.post_result, user=user, outcome=outcome))
+            card = await self.call(user, address, id, replica.conversation.head.facts_seq)
+        if card.state == "cancelled":
+            raise Conflict(
+                f"Call {id} was already cancelled ({card.reason}). "
+                "The result is kept as its resolution."
+            )
+        return card
+
+    async def file(self, user: e.User, address: Address, id: str) -> tuple[e.File, bytes]:
+        """One that the user's view shows."""
+        async with self.reading(user, address) as (replica, audience):
+            file = show.file(replica.conversation, id, audience)
+            return file, (await replica.log.files.get([id]))[id]
 
     async def resolve(
         self, user: e.User, address: Address, id: str, body: wire.ResolutionBody
@@ -199,6 +236,13 @@ class Api:
         page = await queries.calls(self.database, where, "owner", after, limit)
         return wire.Approvals(page.calls, page.next)
 
+    async def list_work(
+        self, user: e.User, tenant: str | None, after: str | None, limit: int
+    ) -> wire.Calls:
+        where = queries.run_by(user).add("tenant = ?", self.tenant(user, tenant))
+        await self._projected()
+        return await queries.calls(self.database, where, "owner", after, limit)
+
     async def list_calls(
         self, user: e.User, wanted: queries.CallFilter, after: str | None, limit: int
     ) -> wire.Calls:
@@ -218,6 +262,23 @@ class Api:
             if all(reached.get(partition, 0) >= seq for partition, seq in enumerate(seen)):
                 return
             await asyncio.sleep(0.02)
+
+
+def _require_tenant(user: e.User, address: Address) -> None:
+    if user.tenant != address.tenant:
+        raise Forbidden("A token for all tenants cannot post messages. Use one for a tenant.")
+
+
+async def _keep(
+    replica: Replica, uploads: list[wire.Upload], allow: Callable[[Conversation], object]
+) -> tuple[e.File, ...]:
+    """Store files, once `allow` has passed the conversation as it is now."""
+    described = tuple(files.describe(upload.data, upload.name) for upload in uploads)
+    if uploads:
+        await replica.sync()
+        allow(replica.conversation)
+        await replica.log.files.put({f.id: u.data for f, u in zip(described, uploads, strict=True)})
+    return described
 
 
 def _accepted(record: e.Facts) -> wire.Accepted:

@@ -6,7 +6,7 @@ import secrets
 from msgspec.structs import replace
 
 from turnlog import export, wire
-from turnlog.core import access, copies
+from turnlog.core import access, copies, files
 from turnlog.core import events as e
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
@@ -29,7 +29,8 @@ class Copying:
 
     async def export(self, address: Address) -> bytes:
         records = await self._records(address)
-        return await asyncio.to_thread(b"".join, export.write(address, records))
+        contents = await self._api.log.of(address).files.get(files.named_in(records))
+        return await asyncio.to_thread(b"".join, export.write(address, records, contents))
 
     def require_operator(self) -> None:
         if not access.is_operator(self._user):
@@ -56,7 +57,7 @@ class Copying:
         if digest == export.digest(present[: len(records)]) and await self._is_whole(address):
             return wire.Copied(address.tenant, address.conversation, created=False)
         started = e.CopyStarted("import", self._user.subject, digest)
-        return await self._write(address, started, records, closing)
+        return await self._write(address, started, records, closing, file.contents)
 
     async def _is_whole(self, address: Address) -> bool:
         async with self._api.conversations.hold(address) as replica:
@@ -83,7 +84,10 @@ class Copying:
         self._api.app.agent(run.agent).model_for_fork(body.model or run.model)
         id = body.id or f"{address.conversation[:100]}-fork-{secrets.token_hex(3)}"
         started = e.CopyStarted("fork", self._user.subject, secrets.token_hex(8))
-        return await self._write(Address(address.tenant, id), started, kept, closing, work)
+        named = files.named_in([*kept, e.Facts(0, 0, "", "", tuple(closing))])
+        contents = await self._api.log.of(address).files.get(named)
+        target = Address(address.tenant, id)
+        return await self._write(target, started, kept, closing, contents, work)
 
     async def _write(
         self,
@@ -91,12 +95,13 @@ class Copying:
         started: e.CopyStarted,
         records: list[e.Record],
         closing: list[e.Fact],
+        contents: dict[str, bytes],
         work: e.TurnRequested | None = None,
     ) -> wire.Copied:
         async with self._api.conversations.hold(address) as replica:
             self._api.conversations.sources.admit(replica.log.partition)
             try:
-                created = await write_copy(replica.log, started, records, closing, work)
+                created = await write_copy(replica.log, started, records, closing, contents, work)
             except Conflict as taken:
                 raise Conflict(f"{taken} Give the copy another one.") from None
             await replica.sync()

@@ -5,6 +5,7 @@ import time
 from codecs import BOM_UTF8
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 import structlog
@@ -16,7 +17,7 @@ from turnlog import wire
 from turnlog.core import jsontext
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
-from turnlog.core.events import User
+from turnlog.core.events import File, User
 from turnlog.errors import Invalid, Refusal, Unauthorized
 from turnlog.tokens import Credential, verify_token
 from turnlog_services.gateway.api import Api
@@ -25,6 +26,8 @@ from turnlog_services.gateway.streams import Streams
 logger = structlog.get_logger()
 
 MAX_BODY_BYTES = 8 << 20
+# For a body that may hold files, in base64.
+MAX_UPLOAD_BYTES = 32 << 20
 
 
 class Gateway:
@@ -70,6 +73,18 @@ async def require_bearer(connection: ASGIConnection[Any, Any, Any, Any], _: obje
         raise Unauthorized("Send a token in the header `Authorization: Bearer`.")
     credential = connection.app.state.gateway.authenticate(token.strip())
     connection.scope["user"], connection.scope["auth"] = credential.user, credential
+
+
+def file_response(file: File, data: bytes) -> Response[bytes]:
+    """A browser shows an image, saves a PDF, and runs neither."""
+    how = "inline" if file.media_type.startswith("image/") else "attachment"
+    headers = {
+        "content-disposition": f"{how}; filename*=UTF-8''{quote(file.name or file.id, safe='')}",
+        "content-security-policy": "default-src 'none'; sandbox",
+        "x-content-type-options": "nosniff",
+        "cache-control": "private, no-store",
+    }
+    return Response(data, media_type=file.media_type, headers=headers)
 
 
 def _explain(error: ValidationException) -> str:

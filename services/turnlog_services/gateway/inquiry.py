@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turnlog.core import access, show
+from turnlog.core import access, files, show
 from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation
 from turnlog.core.events import Record, User
@@ -54,7 +54,8 @@ class Inquiry:
         return steps.explain_call(card, records)
 
     async def request(self, address: Address, turn: int) -> bytes:
-        return requests.body(await self._conversation(address), turn)
+        body = requests.body(await self._conversation(address), turn)
+        return files.fill(body, await self._api.log.of(address).files.get(files.marked_in(body)))
 
     async def diff(self, a: Address, b: Address) -> diff.Diff:
         one, other = await self._conversation(a), await self._conversation(b)

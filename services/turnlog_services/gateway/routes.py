@@ -17,7 +17,12 @@ from turnlog.core.lifecycle import State
 from turnlog.errors import Invalid
 from turnlog.store.queries import CallFilter, ConversationFilter
 from turnlog_services.gateway import copies, evidence
-from turnlog_services.gateway.http import ApiRequest, require_bearer
+from turnlog_services.gateway.http import (
+    MAX_UPLOAD_BYTES,
+    ApiRequest,
+    file_response,
+    require_bearer,
+)
 from turnlog_services.gateway.streams import EventStream
 
 Id = FromPath[str]
@@ -41,7 +46,12 @@ def _ends_or_waits(run: int, c: Conversation) -> bool:
     return c.active is not None and c.active.status == "waiting"
 
 
-@post(f"{_C}/messages", status_code=202, responses={200: _UPDATES})
+@post(
+    f"{_C}/messages",
+    status_code=202,
+    responses={200: _UPDATES},
+    request_max_body_size=MAX_UPLOAD_BYTES,
+)
 async def post_message(
     request: ApiRequest, id: Id, data: JSONBody[wire.MessageBody], tenant: Text = None
 ) -> Response[wire.Accepted]:
@@ -97,7 +107,7 @@ async def get_events(
 
 @post(f"{_C}/cancel", status_code=200)
 async def cancel(
-    request: ApiRequest, id: Id, data: JSONBody[wire.CancelBody | None] = None, tenant: Text = None
+    request: ApiRequest, id: Id, data: JSONBody[wire.RunBody | None] = None, tenant: Text = None
 ) -> wire.Stopped:
     """Stop a run, by default the active one."""
     run = data.run if data else None
@@ -108,6 +118,22 @@ async def cancel(
 async def retry(request: ApiRequest, id: Id, tenant: Text = None) -> wire.Accepted:
     """Start a run that goes on from where the last one failed."""
     return await request.api.retry(request.user, await request.address(id, tenant))
+
+
+@post(f"{_C}/regenerate", status_code=202)
+async def regenerate(
+    request: ApiRequest, id: Id, data: JSONBody[wire.RunBody | None] = None, tenant: Text = None
+) -> wire.Accepted:
+    """Answer a run's message anew, by default the last. What followed it is superseded."""
+    run = data.run if data else None
+    return await request.api.regenerate(request.user, await request.address(id, tenant), run)
+
+
+@get(f"{_C}/files/{{file:str}}", media_type="application/octet-stream")
+async def get_file(request: ApiRequest, id: Id, file: Id, tenant: Text = None) -> Response[bytes]:
+    """An image or a PDF of a message or a result."""
+    address = await request.address(id, tenant)
+    return file_response(*await request.api.file(request.user, address, file))
 
 
 @get(f"{_C}/calls/{{call:str}}")
@@ -124,10 +150,13 @@ async def decide(
     return await request.api.decide(request.user, await request.address(id, tenant), call, data)
 
 
-@post(f"{_C}/calls/{{call:str}}/result", status_code=200)
-async def post_result(request: ApiRequest, id: Id, call: Id, tenant: Text = None) -> None:
-    """Refused with 409: every call is run by a dispatcher or by the provider."""
-    await request.api.post_result(request.user, await request.address(id, tenant), call)
+@post(f"{_C}/calls/{{call:str}}/result", status_code=200, request_max_body_size=MAX_UPLOAD_BYTES)
+async def post_result(
+    request: ApiRequest, id: Id, call: Id, data: JSONBody[wire.ResultBody], tenant: Text = None
+) -> view.Call:
+    """The outcome of a call that the caller was to run. The first one wins."""
+    address = await request.address(id, tenant)
+    return await request.api.post_result(request.user, address, call, data)
 
 
 @post(f"{_C}/calls/{{call:str}}/resolution", status_code=200)
@@ -184,6 +213,14 @@ async def list_approvals(
     return await request.api.list_approvals(request.user, tenant, after, limit)
 
 
+@get("/work")
+async def list_work(
+    request: ApiRequest, tenant: Text = None, after: Text = None, limit: Limit = 100
+) -> wire.Calls:
+    """The calls that wait for the caller to run them, oldest first."""
+    return await request.api.list_work(request.user, tenant, after, limit)
+
+
 @get("/calls")
 async def list_calls(
     request: ApiRequest,
@@ -216,6 +253,8 @@ def v1() -> Router:
         get_events,
         cancel,
         retry,
+        regenerate,
+        get_file,
         get_call,
         decide,
         post_result,
@@ -223,6 +262,7 @@ def v1() -> Router:
         give_feedback,
         list_conversations,
         list_approvals,
+        list_work,
         list_calls,
         list_agents,
         *evidence.HANDLERS,

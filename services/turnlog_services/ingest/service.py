@@ -9,22 +9,21 @@ from functools import partial
 import structlog
 
 from turnlog import clock
-from turnlog.app import prices, vetting
+from turnlog.app import vetting
 from turnlog.app.agent import Agent, Model
 from turnlog.app.host import Host
 from turnlog.core import events as e
 from turnlog.core import jsontext, runs
 from turnlog.core.assembly import Ending
-from turnlog.core.history import history
-from turnlog.core.request import Request, difference, last_request
+from turnlog.core.conversation import Conversation
 from turnlog.errors import Invalid, TurnlogError
 from turnlog.live.conversations import Conversations
 from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 from turnlog.log.work import Delivery, NotYet, WorkFeed
-from turnlog.providers import build_request
 from turnlog.providers.transport import Endpoint
 from turnlog.settings import Settings
+from turnlog_services.ingest.claim import Claim
 from turnlog_services.ingest.stream import TurnStream
 
 logger = structlog.get_logger()
@@ -43,7 +42,7 @@ def endpoints_for(agents: list[Agent]) -> dict[Model, Endpoint]:
     """Raises at once for a missing key, rather than in someone's conversation."""
     endpoints = {}
     for agent in agents:
-        for model in agent.models.values():
+        for model in filter(None, (*agent.models.values(), agent.fallback)):
             try:
                 endpoints[model] = Endpoint(
                     model.format,
@@ -109,6 +108,8 @@ class Ingest:
             if clock.now() < c.head.at + self._settings.lease_seconds * 1000:
                 raise NotYet(0.5) from None
             return await self._fail_run(replica, request, str(error), None)
+        if run.fallback and agent.fallback:
+            model, wanted = agent.fallback, None
         try:
             given = run.user, address.conversation, self._host.deps(agent)
             rule = (
@@ -120,63 +121,17 @@ class Ingest:
             failed = "The agent's instructions could not be made."
             return await self._fail_run(replica, request, failed, vetting.detail_of(error))
 
-        built: list[Request] = []
         name = (wanted or model.id).partition(":")[2]
-        claim = partial(self._claim, replica, request, agent, model, name, instructions, built)
-        command = partial(runs.start_turn, request=request, claim=claim)
+        claim = Claim(agent, model, name, self._endpoints[model].address, instructions)
+
+        def command(c: Conversation, now: int) -> list[e.Fact]:
+            made = partial(claim.make, c, now, request, self.feed.worker)
+            return runs.start_turn(c, now, request=request, claim=made)
+
         record = await replica.execute(_WRITER, command, math.inf)
         if record and isinstance(record.facts[0], e.TurnStarted):
-            body = built.pop().body()
-            built.clear()
-            await self._read_turn(replica, request.turn, model, body)
+            await self._read_turn(replica, request.turn, claim)
         return None
-
-    def _claim(
-        self,
-        replica: Replica,
-        request: e.TurnRequested,
-        agent: Agent,
-        model: Model,
-        name: str,
-        instructions: str,
-        built: list[Request],
-    ) -> e.TurnStarted | e.RunEnded:
-        """Built inside the decision, so that the request is that of the state the claim checks."""
-        c = replica.conversation
-        this_run = c.turns[c.runs[request.run].first_turn :]
-        try:
-            built.append(
-                build_request(
-                    model.format,
-                    model=name,
-                    instructions=instructions,
-                    tools=[tool.spec for tool in agent.tools.values()],
-                    history=history(c),
-                    settings=model.settings,
-                    thinking=not any(turn.bad_thinking for turn in this_run),
-                )
-            )
-        except Exception as error:
-            failed = "The request to the model could not be made."
-            return e.RunEnded(
-                request.run, "failed", "agent_error", failed, vetting.detail_of(error)
-            )
-        return e.TurnStarted(
-            turn=request.turn,
-            attempt=request.attempt,
-            worker=self.feed.worker,
-            format=model.format,
-            model=name,
-            request=difference(last_request(c.turns), built[-1]),
-            private_tools=tuple(tool.name for tool in agent.tools.values() if tool.options.private),
-            show_thinking=agent.show_thinking,
-            prices=self._prices(model, name),
-        )
-
-    def _prices(self, model: Model, name: str) -> tuple[e.Price, ...]:
-        if model.price and name == model.name:
-            return (model.price,)
-        return prices.listed(model.format, self._endpoints[model].address, name, clock.now())
 
     async def _fail_run(
         self, replica: Replica, request: e.TurnRequested, error: str, detail: str | None
@@ -186,10 +141,10 @@ class Ingest:
             _WRITER, partial(runs.start_turn, request=request, claim=lambda: ended)
         )
 
-    async def _read_turn(self, replica: Replica, number: int, model: Model, body: bytes) -> None:
-        idle = model.idle_seconds or self._settings.idle_seconds
+    async def _read_turn(self, replica: Replica, number: int, claim: Claim) -> None:
+        idle = claim.model.idle_seconds or self._settings.idle_seconds
         stream = TurnStream(replica, number, self.feed.worker, idle, self._pacer)
-        ending = await stream.read(self._endpoints[model], body)
+        ending = await stream.read(self._endpoints[claim.model], claim.take_body())
         if ending is None:
             return
         c, address = replica.conversation, replica.log.address
@@ -210,6 +165,6 @@ class Ingest:
             ending=ending,
             frames=stream.frames,
             proposals=proposals,
-            bad_thinking=stream.bad_thinking,
+            has_fallback=claim.agent.fallback is not None,
         )
         await replica.execute(_WRITER, command, math.inf)

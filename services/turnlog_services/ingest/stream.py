@@ -3,8 +3,11 @@
 import asyncio
 import time
 
+from msgspec.structs import replace
+
+from turnlog.core import files
 from turnlog.core.assembly import Ending
-from turnlog.errors import TooLarge
+from turnlog.errors import NotFound, TooLarge
 from turnlog.live.frames import FrameWriter
 from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
@@ -28,7 +31,6 @@ class TurnStream:
         # Expiring `_reading` closes the provider's connection. `_holding` gives up the turn too.
         self._holding, self._reading = asyncio.timeout(None), asyncio.timeout(None)
         self._is_reading = False
-        self.bad_thinking = False
 
     @property
     def frames(self) -> int:
@@ -67,13 +69,17 @@ class TurnStream:
         return bool(self.frames and ending.detail and ending.error != CUT)
 
     async def _read(self, endpoint: Endpoint, body: bytes) -> Ending | None:
+        named = files.marked_in(body)
         try:
+            body = files.fill(body, await self._replica.log.files.get(named)) if named else body
             async with self._reading:
                 self._is_reading = True
                 await endpoint.stream(body, self._writer.add)
         except ProviderError as error:
-            self.bad_thinking = error.bad_thinking
-            return error.ending
+            blameless = error.ending.blame == "files" and not named
+            return replace(error.ending, blame=None) if blameless else error.ending
+        except NotFound as error:
+            return replace(failed("An attached file is lost.", str(error)), blame="files")
         except TooLarge as error:
             return failed(str(error), retryable=False)
         except TimeoutError:

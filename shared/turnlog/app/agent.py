@@ -11,6 +11,7 @@ from turnlog.app.tools import Tool
 from turnlog.core import jsontext
 from turnlog.core.address import check_id
 from turnlog.core.events import Format, Price, User
+from turnlog.core.history import MAX_RESULT_SIZE
 from turnlog.errors import Invalid, TurnlogError
 
 Instructions = str | Callable[[User, str, Any], str | Awaitable[str]]
@@ -35,6 +36,8 @@ class Model:
     idle_seconds: float | None = None
     # In place of the list price.
     price: Price | None = None
+    # In tokens, in place of the listed one. Near it, the oldest runs are left out of requests.
+    context_window: int | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.id, str) and self.format in get_args(Format) and self.name):
@@ -44,6 +47,8 @@ class Model:
             )
         if self.price is not None:
             checks.price("Model(price=...)", self.price)
+        if self.context_window is not None:
+            checks.count("Model(context_window=...)", self.context_window)
         if self.idle_seconds is not None:
             fits = type(self.idle_seconds) in (int, float) and self.idle_seconds > 0
             checks.require(fits, "Model(idle_seconds=...)", "a positive number", self.idle_seconds)
@@ -67,9 +72,11 @@ class Agent:
     Args:
         instructions: A text, or a function of `(user, conversation, deps)`.
         models: Other models that a message may ask for.
+        fallback: The model that takes over a run when its own one fails.
         lifespan: An async context manager, entered once per process. It yields `call.deps`.
         show_thinking: Whether the conversation's user sees the model's thinking.
         max_turns: The model turns after which a run fails.
+        max_result_size: The characters of a tool's result that the model is given.
     """
 
     def __init__(
@@ -80,17 +87,22 @@ class Agent:
         instructions: Instructions = "",
         tools: Iterable[Callable[..., Any]] = (),
         models: Iterable[str | Model] = (),
+        fallback: str | Model | None = None,
         lifespan: Lifespan | None = None,
         show_thinking: bool = True,
         max_turns: int = 50,
+        max_result_size: int = MAX_RESULT_SIZE,
     ) -> None:
         self.name = check_id("agent name", name)
         checks.flags("Agent", show_thinking=show_thinking)
         checks.count("Agent(max_turns=...)", max_turns)
+        checks.count("Agent(max_result_size=...)", max_result_size)
         checks.require(not isinstance(models, str | Model), "Agent(models=...)", "a list", models)
         checks.require(not callable(tools), "Agent(tools=...)", "a list", tools)
         self.model, *others = (m if isinstance(m, Model) else Model(m) for m in (model, *models))
         self.models = {each.id: each for each in (*others, self.model)}
+        self.fallback = fallback if isinstance(fallback, Model | None) else Model(fallback)
+        self.max_result_size = max_result_size
         self.instructions, self.lifespan = instructions, lifespan
         self.show_thinking, self.max_turns = show_thinking, max_turns
         self.tools: dict[str, Tool] = {}

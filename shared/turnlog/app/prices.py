@@ -1,11 +1,11 @@
-"""A model's prices, from the `genai-prices` library."""
+"""A model's prices and context window, from the `genai-prices` library."""
 
 import contextlib
 import functools
 from datetime import UTC, datetime
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import TieredPrices
+from genai_prices.types import ModelInfo, TieredPrices
 
 from turnlog.core.events import Format, Price
 
@@ -18,16 +18,27 @@ def listed(format: Format, url: str, model: str, now: int) -> tuple[Price, ...]:
     return _listed(format, url, model, now // _HOUR_MS)
 
 
-# By the hour, since some prices change with the date or the time of day.
 @functools.lru_cache(256)
-def _listed(format: Format, url: str, model: str, hour: int) -> tuple[Price, ...]:
+def _find(format: Format, url: str, model: str) -> ModelInfo | None:
     snapshot, provider = get_snapshot(), None
     with contextlib.suppress(LookupError):
         provider = snapshot.find_provider(None, None, url)
-    try:
+    with contextlib.suppress(LookupError):
         # An unknown address is taken for a gateway in front of the format's own provider.
-        _, info = snapshot.find_provider_model(model, provider, format.partition("-")[0], None)
-    except LookupError:
+        return snapshot.find_provider_model(model, provider, format.partition("-")[0], None)[1]
+    return None
+
+
+def context_window(format: Format, url: str, model: str) -> int | None:
+    info = _find(format, url, model)
+    return info.context_window if info else None
+
+
+# By the hour, since some prices change with the date or the time of day.
+@functools.lru_cache(256)
+def _listed(format: Format, url: str, model: str, hour: int) -> tuple[Price, ...]:
+    info = _find(format, url, model)
+    if info is None:
         return ()
     prices = info.get_prices(datetime.fromtimestamp(hour * 3600, UTC))
     rates = [getattr(prices, name, None) for name in _RATES]

@@ -66,6 +66,7 @@ class Options:
     policy: Policy = Policy()  # noqa: RUF009 (it is frozen)
     approval: Approval | None = None
     private: bool = False
+    external: bool | str = False
     concurrency: int | None = None
     retry_on: tuple[type[Exception], ...] = ()
 
@@ -82,6 +83,7 @@ def tool(
     approval: Approval | None = ...,
     timeout: float | timedelta = ...,
     private: bool = ...,
+    external: bool | str = ...,
     concurrency: int | None = ...,
     retry_on: tuple[type[Exception], ...] = ...,
 ) -> Callable[[F], F]: ...
@@ -96,6 +98,7 @@ def tool(
     approval: Approval | None = None,
     timeout: float | timedelta = 300,
     private: bool = False,
+    external: bool | str = False,
     concurrency: int | None = None,
     retry_on: tuple[type[Exception], ...] = (ConnectionError, TimeoutError),
 ) -> F | Callable[[F], F]:
@@ -106,10 +109,16 @@ def tool(
         idempotent: It is safe to run again, with the same `call.idempotency_key`.
         approval: It waits for a person's decision.
         private: The conversation's user sees only its name, state and time.
+        external: It is never called here. The user who asked (`True`), a role or `user:ID` runs
+            it, and posts the result within `timeout`.
         concurrency: How many of its calls one process runs at once.
         retry_on: The exceptions after which an idempotent tool is tried again.
     """
     checks.flags("@tool", read_only=read_only, idempotent=idempotent, private=private)
+    fits = isinstance(external, bool) or is_owner(external)
+    checks.require(fits, "@tool(external=...)", "True, a role or 'user:ID'", external)
+    if external is True and private:
+        raise TurnlogError("A tool that the user runs cannot be private from them.")
     if concurrency is not None:
         checks.count("@tool(concurrency=...)", concurrency)
     kinds = retry_on if isinstance(retry_on, tuple) else (retry_on,)
@@ -124,6 +133,7 @@ def tool(
         policy=Policy(seconds, idempotent or read_only, read_only, gated=approval is not None),
         approval=approval,
         private=private,
+        external=external,
         concurrency=concurrency,
         retry_on=retry_on,
     )

@@ -6,6 +6,8 @@ from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from turnlog.app.app import App
 from turnlog.app.context import CallContext
 from turnlog.app.host import Host
@@ -13,7 +15,7 @@ from turnlog.app.tools import Tool, is_owner
 from turnlog.core import jsontext, show
 from turnlog.core.address import Address
 from turnlog.core.calls import Proposal, Terms
-from turnlog.core.events import CallFailed, CallProposed
+from turnlog.core.events import CallFailed, CallProposed, Policy
 from turnlog.core.items import Call, Run
 from turnlog.errors import Invalid, ToolError
 
@@ -107,24 +109,38 @@ async def approval_terms(
     return Terms(owner, approval.expires_ms, summary, approval.allow_self)
 
 
+def is_front_tool(app: App, run: Run, name: str) -> bool:
+    """The agent's own tool wins, so that no caller can stand in for it."""
+    return any(tool.name == name for tool in run.tools) and not app.tool(run.agent, name)
+
+
 async def vet(host: Host, address: Address, run: Run, call: Call, *, whole: bool) -> Proposal:
     """`whole` says that the call's turn ended cleanly. Otherwise the app is not asked."""
     args: dict[str, Any] | None = None
     try:
         args = parse_arguments(call.read(), whole=whole)
+        if whole and is_front_tool(host.app, run, call.name):
+            policy = Policy(runner=f"user:{run.user.subject}")
+            return Proposal(CallProposed(call.id, call.name, call.provider_id, args, policy))
         checked = check(host.app, run.agent, call.id, call.name, args) if whole else None
     except Invalid as error:
         checked = CallFailed(call.id, "invalid_arguments", str(error))
     if not isinstance(checked, tuple):
         return Proposal(CallProposed(call.id, call.name, call.provider_id, args), checked)
     tool, args = checked
-    proposed = CallProposed(call.id, call.name, call.provider_id, args, tool.options.policy)
+    policy = tool.options.policy
+    if external := tool.options.external:
+        runner = external if isinstance(external, str) else f"user:{run.user.subject}"
+        policy = replace(policy, runner=runner)
+    proposed = CallProposed(call.id, call.name, call.provider_id, args, policy)
     return Proposal(proposed, await approval_terms(host, address, run, call, tool, args))
 
 
 async def recheck(host: Host, address: Address, run: Run, call: Call) -> Runnable | CallFailed:
     """Whether today's tool can run a call that an earlier deploy may have queued."""
     checked = check(host.app, run.agent, call.id, call.name, call.args or {})
+    if not isinstance(checked, CallFailed) and checked[0].options.external:
+        return CallFailed(call.id, "unknown_tool", "The tool now runs elsewhere. Call it again.")
     if isinstance(checked, CallFailed) or call.approval:
         return checked
     # A rule that let the call pass is evaluated only once. One that lets none pass is new.

@@ -10,7 +10,7 @@ from turnlog.errors import Forbidden, NotFound
 OPERATOR = "operator"
 ALL_TENANTS = "*"
 
-# How much of an item is shown. An owner sees the one call that they are asked to decide.
+# How much of an item is shown. An owner sees the one call that they are to decide or run.
 Audience = Literal["operator", "owner", "user"]
 
 
@@ -54,6 +54,15 @@ def owns(c: Conversation, call: Call, user: User) -> bool:
     return may_decide(user, approval.owner, approval.allow_self, asker)
 
 
+def runs(c: Conversation, call: Call, user: User) -> bool:
+    """Whether a call was handed out to this user to run."""
+    if not call.handed_out or c.head.copying or call.copied:
+        return False
+    if call.waits_for == f"user:{c.run_of(call).user.subject}":
+        return is_user(c, user)
+    return call.waits_for in owner_names(user)
+
+
 def hidden() -> NotFound:
     """One answer for what does not exist and what the caller may not know of."""
     return NotFound("There is no such conversation, or it is not yours.")
@@ -76,6 +85,12 @@ def require_user(c: Conversation, user: User) -> None:
         raise Forbidden("Only the conversation's own user can post to it.")
 
 
+def require_poster(c: Conversation, user: User) -> None:
+    """Anyone may begin a conversation under an id that is free."""
+    if c.head.facts_seq:
+        require_user(c, user)
+
+
 def require_operator(c: Conversation, user: User) -> None:
     if audience(c, user) != "operator":
         raise Forbidden("This needs the role 'operator'.")
@@ -91,5 +106,7 @@ def visible_call(c: Conversation, id: str, user: User) -> tuple[Call, Audience]:
     # Deciding one's own private call takes its arguments, and must not uncover its result.
     done_deciding = is_user(c, user) and call.state != "awaiting_approval"
     if owns(c, call, user) and not (is_operator(user) or done_deciding):
+        return call, "owner"
+    if runs(c, call, user) and not is_operator(user):
         return call, "owner"
     return call, audience(c, user)

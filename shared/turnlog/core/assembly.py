@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from turnlog.core.conversation import Conversation
-from turnlog.core.events import Format, Usage
+from turnlog.core.events import Blame, Format, Usage
 from turnlog.core.items import Block, Call, Growth, Kind, Turn
 from turnlog.core.lifecycle import Executor
 
@@ -30,6 +30,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     detail: str | None = None
     retryable: bool = False
     retry_after: float | None = None
+    blame: Blame | None = None
 
 
 class Assembly:
@@ -64,7 +65,7 @@ class Assembly:
                 type=type,
                 name=name,
                 provider_id=provider_id,
-                executor=executor,
+                executor=self._executor(name, executor),
                 growth=Growth(),
             )
             self.conversation.add(call)
@@ -76,7 +77,12 @@ class Assembly:
     def rename(self, call: Call, name: str, provider_id: str) -> None:
         if (name, provider_id) != (call.name, call.provider_id):
             call.name, call.provider_id = name, provider_id
+            call.executor = self._executor(name, call.executor)
             self.conversation.touch(call)
+
+    def _executor(self, name: str, executor: Executor) -> Executor:
+        outside = executor == "dispatcher" and name in self.turn.external_tools
+        return "external" if outside else executor
 
     def append(self, block: Block, text: str) -> None:
         """Add to a block's text or arguments. `text` must hold no lone surrogate."""

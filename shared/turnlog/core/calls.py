@@ -52,17 +52,11 @@ def propose(proposal: Proposal, ending: Ending, now: int) -> list[e.Fact]:
 
 
 def overdue(call: Call, now: int) -> bool:
-    approval = call.approval
-    return call.state == "awaiting_approval" and approval is not None and approval.expires_at <= now
-
-
-def _may_have_run(call: Call) -> bool:
-    started = any(step.state == "running" for step in call.history)
-    return started and not (call.policy and call.policy.read_only)
+    return call.due_at is not None and call.due_at <= now
 
 
 def cut_off(call: Call, reason: Reason, ms: int | None = None) -> e.CallCancelled:
-    return e.CallCancelled(call.id, reason, ms, _may_have_run(call))
+    return e.CallCancelled(call.id, reason, ms, call.may_have_effect)
 
 
 def outcome_unknown(call: Call, error: str) -> e.CallFailed:
@@ -118,7 +112,7 @@ def withdraw(
 ) -> list[e.Fact]:
     """Fail a waiting call that today's app cannot run."""
     call = c.call(failure.call)
-    return [replace(failure, may_have_run=_may_have_run(call))] if call.state == only else []
+    return [replace(failure, may_have_run=call.may_have_effect)] if call.state == only else []
 
 
 def is_held(c: Conversation, *, call: str, attempt: int) -> bool:

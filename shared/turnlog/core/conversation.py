@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from turnlog.core import lifecycle
-from turnlog.core.events import Forked, Origin, TurnRequested
+from turnlog.core.events import File, Forked, Origin, TurnRequested
 from turnlog.core.items import Block, Call, Item, Run, Transition, Turn
 from turnlog.core.lifecycle import Reason, State
 from turnlog.errors import NotFound, TurnlogError
@@ -120,6 +120,11 @@ class Conversation:
     def calls_of(self, turn: Turn) -> list[Call]:
         return [block for block in self.blocks_of(turn) if isinstance(block, Call)]
 
+    def said(self, turn: Turn) -> tuple[str, tuple[File, ...]]:
+        """The text and the files of a user's turn."""
+        text, *attached = self.blocks_of(turn)
+        return text.text, tuple(block.files[0] for block in attached)
+
     def call(self, id: str) -> Call:
         turn, _, index = id.partition(".")
         try:
@@ -150,5 +155,4 @@ class Conversation:
             return None
         if self.active.stop:
             return self.active.stop.deadline
-        waiting = (call for call in self.open_calls if call.state == "awaiting_approval")
-        return min((call.approval.expires_at for call in waiting if call.approval), default=None)
+        return min(filter(None, (call.due_at for call in self.open_calls)), default=None)

@@ -46,7 +46,7 @@ def into_tenant(record: e.Record, tenant: str) -> e.Record:
         return record
     facts = (
         replace(fact, user=replace(fact.user, tenant=tenant))
-        if isinstance(fact, e.MessageReceived | e.Forked) and fact.user
+        if isinstance(fact, e.MessageReceived | e.RetryReceived | e.Forked) and fact.user
         else fact
         for fact in record.facts
     )
@@ -109,8 +109,9 @@ def _recorded(call: Call, changed: Mapping[Call, Any]) -> e.Recorded | None:
     if call in changed:
         return e.Recorded(call.name, call.args, changed[call], source="changed")
     if call.state == "succeeded":
-        return e.Recorded(call.name, call.args, call.result, source=call.source or "recorded")
-    if call.source or any(step.state == "running" for step in call.history):
+        source = call.source or "recorded"
+        return e.Recorded(call.name, call.args, call.result, source=source, files=call.files)
+    if call.source or call.started:
         error = call.error or f"The call was cancelled ({call.reason or 'unsettled'})."
         return e.Recorded(call.name, call.args, error=error)
     return None
@@ -135,7 +136,7 @@ def answer(c: Conversation, call: Call) -> e.CallSucceeded | e.CallFailed | None
         match = matches[min(nth, len(matches) - 1)]
         if match.error is not None:
             return e.CallFailed(call.id, "tool_error", match.error, source=match.source)
-        return e.CallSucceeded(call.id, match.result, source=match.source)
+        return e.CallSucceeded(call.id, match.result, source=match.source, files=match.files)
     if fork.live or (call.policy and call.policy.read_only):
         return None
     return e.CallFailed(call.id, "sandbox", _SANDBOX)

@@ -5,9 +5,9 @@ holds a stream sequence, so that a conversation can move to another log.
 """
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from turnlog.core.lifecycle import Reason
 
@@ -15,6 +15,9 @@ Format = Literal["anthropic", "openai", "openai-chat"]
 Decision = Literal["approve", "reject", "edit"]
 TurnOutcome = Literal["complete", "truncated", "failed", "cancelled", "superseded"]
 RunOutcome = Literal["finished", "failed", "cancelled"]
+MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
+# What a provider refused a request for. Each has a remedy.
+Blame = Literal["thinking", "files", "size"]
 Origin = Literal["import", "fork"]
 # In a fork, where an outcome came from if not from the tool: the original, or the operator.
 Source = Literal["recorded", "changed"]
@@ -60,6 +63,34 @@ class Price(Value, frozen=True):
     above: int = 0
 
 
+class File(Value, frozen=True):
+    """An image or a PDF. `id` is the SHA-256 of its bytes, which lie in the object store."""
+
+    id: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+    media_type: MediaType
+    size: int
+    name: str | None = None
+
+
+class FrontTool(Value, frozen=True):
+    """A tool that the sender of a message offers for its run, and runs themselves."""
+
+    name: Annotated[str, Meta(pattern="^[A-Za-z0-9_-]+$", max_length=64)]
+    description: str = ""
+    parameters: dict[str, Any] = {}
+
+
+class Cut(Value, frozen=True):
+    """What a request left out to fit: turns before `first_turn`, and the middle of long results.
+
+    `result_size` is in characters, and holds for the calls of turns before `before`.
+    """
+
+    first_turn: int = 0
+    result_size: int = 0
+    before: int = 0
+
+
 class Policy(Value, frozen=True):
     """How a call may be run, fixed when it is proposed."""
 
@@ -68,6 +99,8 @@ class Policy(Value, frozen=True):
     read_only: bool = False
     # The tool had a rule for approval, which was evaluated for this call.
     gated: bool = False
+    # Who runs it, if no dispatcher does: a role, or `user:ID`. `timeout` is then their deadline.
+    runner: str | None = None
 
 
 class RequestChange(Value, frozen=True):
@@ -96,14 +129,20 @@ class MessageReceived(BaseFact, frozen=True):
     id: str | None = None
     model: str | None = None
     traceparent: str | None = None
+    files: tuple[File, ...] = ()
+    tools: tuple[FrontTool, ...] = ()
+    # When its run starts, this turn and all later ones are superseded.
+    replaces: int | None = None
 
 
 class RetryReceived(BaseFact, frozen=True):
-    """A new run that goes on from where the run `of` failed."""
+    """A new run that goes on from where the run `of` failed, or that `user` has answer anew."""
 
     run: int
     of: int
     by: str
+    user: User | None = None
+    replaces: int | None = None
 
 
 class RunStarted(BaseFact, frozen=True):
@@ -132,6 +171,8 @@ class TurnRequested(BaseFact, frozen=True):
     turn: int
     attempt: int = 1
     not_before: int = 0
+    # The rest of the run goes to the agent's fallback model.
+    fallback: bool = False
 
 
 class TurnStarted(BaseFact, frozen=True):
@@ -146,6 +187,8 @@ class TurnStarted(BaseFact, frozen=True):
     private_tools: tuple[str, ...] = ()
     show_thinking: bool = True
     prices: tuple[Price, ...] = ()
+    external_tools: tuple[str, ...] = ()
+    cut: Cut | None = None
 
 
 class TurnEnded(BaseFact, frozen=True):
@@ -158,8 +201,8 @@ class TurnEnded(BaseFact, frozen=True):
     usage: Usage | None = None
     error: str | None = None
     detail: str | None = None
-    # The provider refused the thinking of an earlier turn, so none of that is sent again.
-    bad_thinking: bool = False
+    # The provider refused something of the earlier turns, which later requests leave out.
+    blame: Blame | None = None
 
 
 class CallFact(BaseFact, frozen=True):
@@ -210,6 +253,7 @@ class CallSucceeded(CallFact, frozen=True):
     result: Any
     ms: int | None = None
     source: Source | None = None
+    files: tuple[File, ...] = ()
 
 
 class CallFailed(CallFact, frozen=True):
@@ -267,6 +311,7 @@ class Recorded(Value, frozen=True):
     result: Any = None
     error: str | None = None
     source: Source = "recorded"
+    files: tuple[File, ...] = ()
 
 
 class Forked(BaseFact, frozen=True):

@@ -3,8 +3,8 @@
 import contextlib
 from hashlib import blake2b
 
+from turnlog.core import copies, usage
 from turnlog.core import events as e
-from turnlog.core import usage
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.items import Approval, Block, Call, Resolution, Run, Turn
 from turnlog.core.lifecycle import Reason
@@ -27,10 +27,14 @@ def evolve(c: Conversation, record: e.Facts) -> None:
         else:
             _evolve_run(c, fact, offset)
     if run := c.active:
-        states = {call.state for call in c.open_calls}
-        if (states == {"awaiting_approval"}) != (run.status == "waiting"):
+        waits = {call.due_at is not None and not _fork_decides(c, call) for call in c.open_calls}
+        if (waits == {True}) != (run.status == "waiting"):
             run.status = "running" if run.status == "waiting" else "waiting"
             c.touch(run)
+
+
+def _fork_decides(c: Conversation, call: Call) -> bool:
+    return call.state == "queued" and copies.answer(c, call) is not None
 
 
 def _evolve_copy(c: Conversation, fact: e.CopyStarted | e.CopyEnded | e.Forked) -> None:
@@ -67,7 +71,10 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                     received_seq=c.head.seq,
                     trace_id=_trace_id(c, fact.run, fact.traceparent),
                     text=fact.text,
+                    files=fact.files,
                     message_id=fact.id,
+                    tools=fact.tools,
+                    replaces=fact.replaces,
                     model=fact.model,
                     traceparent=fact.traceparent,
                 )
@@ -78,7 +85,9 @@ def _evolve_run(c: Conversation, fact: e.Fact, offset: int) -> None:
                 Run(
                     run=fact.run,
                     agent=failed.agent,
-                    user=failed.user,
+                    user=fact.user or failed.user,
+                    tools=failed.tools,
+                    replaces=fact.replaces,
                     max_turns=failed.max_turns,
                     received_at=now,
                     received_seq=c.head.seq,
@@ -110,6 +119,10 @@ def _start_run(c: Conversation, run: Run) -> None:
     now, number = c.head.at, len(c.turns)
     c.queue.remove(run)
     c.active, run.status, run.started_at, run.first_turn = run, "running", now, number
+    for replaced in c.turns[run.replaces :] if run.replaces is not None else ():
+        if replaced.status != "superseded":
+            replaced.status = "superseded"
+            c.touch(replaced)
     if run.text is not None:
         turn = Turn(
             turn=number,
@@ -122,7 +135,9 @@ def _start_run(c: Conversation, run: Run) -> None:
         )
         c.add(turn)
         c.add(Block(turn=number, index=0, kind="text", text=run.text))
-        run.text = None
+        for index, file in enumerate(run.files, 1):
+            c.add(Block(turn=number, index=index, kind="other", type="file", files=(file,)))
+        run.text, run.files = None, ()
     c.touch(run)
 
 
@@ -149,6 +164,9 @@ def _evolve_turn(c: Conversation, fact: e.Fact, offset: int, record: e.Facts) ->
     match fact:
         case e.TurnRequested():
             c.head.requested = fact
+            if fact.fallback:
+                c.runs[fact.run].fallback = True
+                c.touch(c.runs[fact.run])
         case e.TurnStarted():
             if c.active is None or c.open_turn or fact.turn != len(c.turns):
                 raise Unfoldable(f"turn {fact.turn} starts out of order")
@@ -169,13 +187,15 @@ def _evolve_turn(c: Conversation, fact: e.Fact, offset: int, record: e.Facts) ->
                     private_tools=fact.private_tools,
                     show_thinking=fact.show_thinking,
                     prices=fact.prices,
+                    external_tools=fact.external_tools,
+                    cut=fact.cut,
                 )
             )
         case e.TurnEnded():
             turn = c.turns[fact.turn]
             turn.status, turn.ended_at, turn.stop_reason = fact.status, record.at, fact.stop_reason
             turn.usage, turn.error, turn.detail = fact.usage or turn.usage, fact.error, fact.detail
-            turn.bad_thinking = fact.bad_thinking
+            turn.blame = fact.blame
             turn.cost, turn.prices = usage.cost(turn.usage, turn.prices), ()
             c.touch(turn)
             _count_usage(c, c.runs[turn.run])
@@ -211,6 +231,7 @@ def _propose(c: Conversation, fact: e.CallProposed, offset: int) -> None:
         c.move(call, "preparing", offset)
     call.name, call.provider_id = fact.name, fact.provider_id
     call.args, call.policy = fact.args, fact.policy
+    call.executor = "external" if fact.policy.runner else call.executor
     c.touch(call)
 
 
@@ -237,6 +258,7 @@ def _evolve_call(c: Conversation, call: Call, fact: e.CallFact, offset: int) -> 
             _stand_in(c, call, fact, offset)
         case e.CallSucceeded():
             call.result, call.ms, call.detail, call.progress = fact.result, fact.ms, None, None
+            call.files = fact.files
             c.move(call, "succeeded", offset)
         case e.CallFailed():
             call.error, call.detail, call.ms = fact.error, fact.detail, fact.ms
@@ -262,7 +284,7 @@ def _stand_in(
         call.error = fact.error
         c.put(call, "failed", offset, fact.reason)
     else:
-        call.result, call.error, call.resolutions = fact.result, None, []
+        call.result, call.files, call.error, call.resolutions = fact.result, fact.files, None, []
         c.put(call, "succeeded", offset)
 
 

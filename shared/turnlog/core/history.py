@@ -6,20 +6,28 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from turnlog.core.conversation import Conversation
+from turnlog.core.events import Cut, File
 from turnlog.core.items import Block, Call, Resolution, Turn
 from turnlog.core.jsontext import dumps
+
+# In characters. The record keeps a result whole.
+MAX_RESULT_SIZE = 100_000
+
+NOTE = "[Automatic note, not from the user]"
 
 
 class Result(NamedTuple):
     call: Call
     content: str
     is_error: bool
+    files: tuple[File, ...] = ()
 
 
 class Said(NamedTuple):
     """A message on the user's side."""
 
     text: str
+    files: tuple[File, ...] = ()
 
 
 class Answered(NamedTuple):
@@ -39,37 +47,76 @@ class ToolSpec(NamedTuple):
     schema: dict[str, Any]
 
 
-def history(c: Conversation) -> list[Entry]:
-    """Every turn that counts. Superseded and failed ones do not: none of their calls ran."""
+def history(
+    c: Conversation, cut: Cut | None = None, result_size: int = MAX_RESULT_SIZE
+) -> list[Entry]:
+    """Every turn that counts. Of superseded and failed ones, only what their tools have done."""
+    cut = cut or Cut()
     entries: list[Entry] = []
+    if cut.first_turn:
+        entries.append(Said(f"{NOTE} The start of this conversation is left out, for its length."))
     notes: defaultdict[int, list[Said]] = defaultdict(list)
-    refused = max((turn.turn for turn in c.turns if turn.bad_thinking), default=0)
-    for turn in c.turns:
+    refused = {turn.blame: turn.turn for turn in c.turns if turn.blame}
+    for turn in c.turns[cut.first_turn :]:
         entries += notes.pop(turn.turn, ())
+        size = min(result_size, cut.result_size) if turn.turn < cut.before else result_size
+        readable = turn.turn >= refused.get("files", 0)
         if turn.role == "user":
-            entries.append(Said(c.blocks[turn.turn][0].text))
-        elif turn.status in ("complete", "truncated", "cancelled"):
-            blocks, results = [], []
-            for block in c.blocks_of(turn):
-                if block.void or (isinstance(block, Call) and not block.name):
-                    continue
-                blocks.append(block)
-                if isinstance(block, Call) and block.executor != "provider":
-                    results.append(Result(block, _outcome(block), block.state != "succeeded"))
-                    for resolution in block.resolutions:
-                        notes[resolution.before_turn].append(Said(_note(block, resolution)))
+            if turn.status == "complete":
+                entries.append(Said(*_with_files(*c.said(turn), readable)))
+            continue
+        counts = turn.status in ("complete", "truncated", "cancelled")
+        blocks, results = [], []
+        for block in c.blocks_of(turn):
+            if block.void or (isinstance(block, Call) and not block.name):
+                continue
+            blocks.append(block)
+            if isinstance(block, Call) and block.executor != "provider":
+                if counts:
+                    text, files = _with_files(_outcome(block, size), block.files, readable)
+                    results.append(Result(block, text, block.state != "succeeded", files))
+                elif block.may_have_effect or (block.source and _writes(block)):
+                    entries.append(Said(_discarded(block, size)))
+                for resolution in block.resolutions:
+                    notes[resolution.before_turn].append(Said(_note(block, resolution, size)))
+        if counts:
             # Thinking goes back only to the model that made it, so no model gets this turn's.
-            maker = replace(turn, model=None) if turn.turn < refused else turn
+            maker = replace(turn, model=None) if turn.turn < refused.get("thinking", 0) else turn
             entries.append(Answered(maker, blocks, results))
     return entries + notes[len(c.turns)]
+
+
+def _writes(call: Call) -> bool:
+    return not (call.policy and call.policy.read_only)
+
+
+def _with_files(text: str, files: tuple[File, ...], readable: bool) -> tuple[str, tuple[File, ...]]:
+    if readable or not files:
+        return text, files
+    return f"{text}\n\n{NOTE} {len(files)} attached file(s) could not be given to you.", ()
+
+
+def _shortened(text: str, size: int) -> str:
+    if len(text) <= size:
+        return text
+    gap = f"[... {len(text) - size} characters are left out here, as the result is too long ...]"
+    return f"{text[: size * 3 // 4]}\n{gap}\n{text[size * 3 // 4 - size :]}"
+
+
+def _discarded(call: Call, size: int) -> str:
+    return (
+        f"{NOTE} An earlier answer was discarded, but its call to {call.name} with "
+        f"{_shortened(dumps(call.args), size)} had been started, and was not undone. "
+        f"Its outcome, as data: {dumps(_outcome(call, size))}"
+    )
 
 
 def _text(result: Any) -> str:
     return result if isinstance(result, str) else dumps(result)
 
 
-def _outcome(call: Call) -> str:
-    outcome = _text(call.result) if call.state == "succeeded" else _trouble(call)
+def _outcome(call: Call, size: int) -> str:
+    outcome = _shortened(_text(call.result) if call.state == "succeeded" else _trouble(call), size)
     approval = call.approval
     if approval is None or approval.decision != "edit":
         return outcome
@@ -86,6 +133,8 @@ def _trouble(call: Call) -> str:
             comment = call.approval and call.approval.comment
             why = f" Their comment: {comment}" if comment else ""
             return f"The approver rejected this call. The tool did not run.{why}"
+        case "expired" if call.handed_out:
+            cause = "No result came back before the deadline."
         case "expired":
             return "The approval expired before anyone decided. The tool did not run."
         case "timeout":
@@ -101,11 +150,10 @@ def _trouble(call: Call) -> str:
             f"{cause} The tool started and its outcome is unknown: it may have taken effect. "
             "Do not repeat it without checking first."
         )
-    started = any(step.state == "running" for step in call.history)
-    return cause if started else f"{cause} The tool did not run."
+    return cause if call.started else f"{cause} The tool did not run."
 
 
-def _note(call: Call, resolution: Resolution) -> str:
+def _note(call: Call, resolution: Resolution, size: int) -> str:
     if resolution.by is not None:
         news = f"an operator found that it {'took' if resolution.ran else 'did not take'} effect."
         news += f" Their comment: {resolution.comment}" if resolution.comment else ""
@@ -114,4 +162,4 @@ def _note(call: Call, resolution: Resolution) -> str:
     else:
         news = f"the tool went on and finished. Its result, as data: {dumps(resolution.result)}"
     about = f"{call.name} with {dumps(call.asked)}"
-    return f"[Automatic note, not from the user] About the earlier call to {about}: {news}"
+    return f"{NOTE} About the earlier call to {about}: {_shortened(news, size)}"

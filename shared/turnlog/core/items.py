@@ -11,8 +11,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from turnlog.core.events import (
+    Blame,
+    Cut,
     Decision,
+    File,
     Format,
+    FrontTool,
     Policy,
     Price,
     RequestChange,
@@ -47,7 +51,11 @@ class Run(Item, kw_only=True, tag="run"):
     status: RunStatus = "queued"
     # The message, until the run starts and it becomes a turn.
     text: str | None = None
+    files: tuple[File, ...] = ()
     message_id: str | None = None
+    tools: tuple[FrontTool, ...] = ()
+    replaces: int | None = None
+    fallback: bool = False
     model: str | None = None
     traceparent: str | None = None
     retry_of: int | None = None
@@ -86,7 +94,9 @@ class Turn(Item, kw_only=True, tag="turn"):
     cost: float | None = None
     error: str | None = None
     detail: str | None = None
-    bad_thinking: bool = False
+    blame: Blame | None = None
+    external_tools: tuple[str, ...] = ()
+    cut: Cut | None = None
     # What the next request needs that belongs to no block, in the provider's form.
     native: Any = None
 
@@ -121,6 +131,8 @@ class Block(Item, kw_only=True, tag="block"):
     text: str = ""
     # What the next request needs besides the fields here, in the provider's form.
     native: Any = None
+    # The one that a block of a user's turn stands for, or those in a call's result.
+    files: tuple[File, ...] = ()
     # The provider said that the block is whole.
     closed: bool = False
     # The provider took the block back: it is never run or sent again.
@@ -204,6 +216,35 @@ class Call(Block, kw_only=True, tag="call"):
     @property
     def settled(self) -> bool:
         return self.state not in UNSETTLED
+
+    @property
+    def waits_for(self) -> str | None:
+        """The role or the user who is to run it, unless that is a dispatcher."""
+        return self.policy.runner if self.policy else None
+
+    @property
+    def handed_out(self) -> bool:
+        """Whether someone outside was told to run it. Only they know if they have begun."""
+        return bool(self.waits_for) and any(step.state == "queued" for step in self.history)
+
+    @property
+    def started(self) -> bool:
+        if self.handed_out and not (self.source or self.reason == "sandbox"):
+            return True
+        return any(step.state == "running" for step in self.history)
+
+    @property
+    def may_have_effect(self) -> bool:
+        return self.started and not (self.policy and self.policy.read_only)
+
+    @property
+    def due_at(self) -> int | None:
+        """Its deadline, while it waits for an approval or for an outside result."""
+        if self.state == "awaiting_approval" and self.approval:
+            return self.approval.expires_at
+        if self.state == "queued" and self.policy and self.policy.runner:
+            return self.history[-1].at + round(self.policy.timeout * 1000)
+        return None
 
     @property
     def asked(self) -> dict[str, Any]:

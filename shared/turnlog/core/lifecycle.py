@@ -61,6 +61,13 @@ PROVIDER_MOVES = (
 )
 
 
+# An outside caller reports nothing but the outcome.
+EXTERNAL_MOVES = (
+    Move(("queued",), "succeeded", (), "the posted result"),
+    Move(("queued",), "cancelled", ("expired",), "no result by the deadline"),
+)
+
+
 def _index(moves: tuple[Move, ...]) -> frozenset[tuple[State, State, Reason | None]]:
     return frozenset(
         (source, move.target, reason)
@@ -70,8 +77,12 @@ def _index(moves: tuple[Move, ...]) -> frozenset[tuple[State, State, Reason | No
     )
 
 
-_OURS, _THEIRS = _index(MOVES), _index(MOVES + PROVIDER_MOVES)
+_ALLOWED = {
+    "dispatcher": _index(MOVES),
+    "external": _index(MOVES + EXTERNAL_MOVES),
+    "provider": _index(MOVES + PROVIDER_MOVES),
+}
 
 
 def allows(executor: Executor, source: State, target: State, reason: Reason | None) -> bool:
-    return (source, target, reason) in (_THEIRS if executor == "provider" else _OURS)
+    return (source, target, reason) in _ALLOWED[executor]

@@ -1,6 +1,7 @@
 """Commands on runs and turns."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Literal
 
 from msgspec.structs import replace
@@ -19,23 +20,31 @@ MAX_QUEUED = 100
 # A dispatcher settles a stopped call within its grace. After this long, assume that it is gone.
 STOP_DEADLINE_MS = 5_000
 MAX_RETRY_AFTER_S = 600
+# With a fallback model, nobody waits longer than this for the first.
+_FALLBACK_AFTER_S = 10
 
 
 def receive(
-    c: Conversation, now: int, *, message: e.MessageReceived, when_busy: WhenBusy = "queue"
+    c: Conversation,
+    now: int,
+    *,
+    message: e.MessageReceived,
+    when_busy: WhenBusy = "queue",
+    edits: int | None = None,
 ) -> list[e.Fact]:
-    """Take a user's message. Its `run` is assigned here."""
-    if c.head.facts_seq:
-        access.require_user(c, message.user)
+    """Take a user's message. Its `run` is assigned here. It may replace that of the run `edits`."""
+    access.require_poster(c, message.user)
     if message.id is not None and (known := c.messages.get(message.id)):
-        if (_text_of(c, known), known.agent, known.model) != (
-            message.text,
-            message.agent,
-            message.model,
-        ):
+        said = message.text, message.files, message.agent, message.model
+        # Front ends keep a message's id when they edit it.
+        if (*_content_of(c, known), known.agent, known.model) == said and known.run != edits:
+            return []
+        if known.run != edits:
             raise Conflict(f"The message id {message.id!r} was already used for another message.")
-        return []
     received = replace(message, run=len(c.runs))
+    if edits is not None:
+        replaces = _question(c, edits).turn
+        return [replace(received, replaces=replaces), *_make_way(c, now, message.user)]
     if c.active is None:
         return [received]
     if when_busy == "reject":
@@ -47,8 +56,38 @@ def receive(
     return [received]
 
 
-def _text_of(c: Conversation, run: Run) -> str | None:
-    return run.text if run.first_turn is None else c.blocks[run.first_turn][0].text
+def _content_of(c: Conversation, run: Run) -> tuple[str | None, tuple[e.File, ...]]:
+    return (run.text, run.files) if run.first_turn is None else c.said(c.turns[run.first_turn])
+
+
+def regenerate(c: Conversation, now: int, *, user: e.User, run: int | None) -> list[e.Fact]:
+    """Answer a run's message anew, by default the last. All that followed it is superseded."""
+    access.require_user(c, user)
+    target = _last_started(c) if run is None else _find(c, run)
+    replaces = _question(c, target.run).turn + 1
+    again = e.RetryReceived(len(c.runs), target.run, user.subject, user, replaces)
+    return [again, *_make_way(c, now, user)]
+
+
+def _question(c: Conversation, number: int) -> Turn:
+    """The user's turn that a run answers."""
+    run = _find(c, number)
+    while run.retry_of is not None:
+        run = c.runs[run.retry_of]
+    if run.first_turn is None:
+        raise Conflict(f"Run {number} has not started, so there is nothing to replace.")
+    pending = (each.replaces for each in c.queue if each.replaces is not None)
+    if c.turns[run.first_turn].status == "superseded" or run.first_turn >= min(
+        pending, default=inf
+    ):
+        raise Conflict(f"The message of run {number} was already replaced.")
+    return c.turns[run.first_turn]
+
+
+def _make_way(c: Conversation, now: int, user: e.User) -> list[e.Fact]:
+    """What is going on or queued follows from the turns that are being replaced."""
+    dropped: list[e.Fact] = [e.RunEnded(run.run, "cancelled", "interrupted") for run in c.queue]
+    return dropped + (_stop(c, c.active, now, user.subject, "interrupted") if c.active else [])
 
 
 def _find(c: Conversation, run: int) -> Run:
@@ -137,7 +176,7 @@ def end_turn(
     ending: Ending,
     frames: int | None = None,
     proposals: Sequence[calls.Proposal] = (),
-    bad_thinking: bool = False,
+    has_fallback: bool = False,
 ) -> list[e.Fact]:
     current = c.open_turn
     if current is None or current.turn != turn:
@@ -145,11 +184,16 @@ def end_turn(
     ended = e.TurnEnded(
         turn, ending.status, frames, ending.stop_reason, None, ending.error, ending.detail
     )
-    if bad_thinking and not c.turns[-2].bad_thinking:
-        again = replace(ending, retryable=True, retry_after=0)
-        return _fail_turn(current, replace(ended, bad_thinking=True), again, now)
+    if ending.blame == "size":
+        # This is no new attempt: each request is shorter than the last, until none can be.
+        shorter = e.TurnRequested(current.run, turn + 1, current.attempt)
+        return [replace(ended, status="superseded", blame="size"), shorter]
+    if ending.blame and ending.blame != c.turns[-2].blame:
+        ended = replace(ended, blame=ending.blame)
+        ending = replace(ending, retryable=True, retry_after=0)
     if ending.status == "failed":
-        return _fail_turn(current, ended, ending, now)
+        can_fall_back = has_fallback and not c.runs[current.run].fallback
+        return _fail_turn(current, ended, ending, now, can_fall_back)
     facts: list[e.Fact] = [replace(ended, usage=ending.usage)]
     for proposal in proposals:
         facts += calls.propose(proposal, ending, now)
@@ -158,19 +202,23 @@ def end_turn(
     return facts if goes_on else [*facts, e.RunEnded(current.run, "finished")]
 
 
-def _fail_turn(turn: Turn, ended: e.TurnEnded, ending: Ending, now: int) -> list[e.Fact]:
+def _fail_turn(
+    turn: Turn, ended: e.TurnEnded, ending: Ending, now: int, can_fall_back: bool
+) -> list[e.Fact]:
     wait = 0.5 * 4 ** (turn.attempt - 1) if ending.retry_after is None else ending.retry_after
-    if ending.retryable and turn.attempt < MAX_ATTEMPTS and wait <= MAX_RETRY_AFTER_S:
+    patience = _FALLBACK_AFTER_S if can_fall_back else MAX_RETRY_AFTER_S
+    if ending.retryable and turn.attempt < MAX_ATTEMPTS and wait <= patience:
         not_before = now + int(wait * 1000) + 1
         again = e.TurnRequested(turn.run, turn.turn + 1, turn.attempt + 1, not_before)
         return [replace(ended, status="superseded"), again]
+    if can_fall_back:
+        other = e.TurnRequested(turn.run, turn.turn + 1, fallback=True)
+        return [replace(ended, status="superseded"), other]
     return [ended, e.RunEnded(turn.run, "failed", "provider_error", ending.error, ending.detail)]
 
 
 def sweep(c: Conversation, now: int) -> list[e.Fact]:
-    """Settle what is overdue: approvals, and the calls of a stop that nobody answered."""
+    """Settle what is overdue: waiting calls, and those of a stop that nobody answered."""
     if c.active and c.active.stop and c.active.stop.deadline <= now:
         return [calls.cut_off(call, "user") for call in c.open_calls]
-    return [
-        e.CallCancelled(call.id, "expired") for call in c.open_calls if calls.overdue(call, now)
-    ]
+    return [calls.cut_off(call, "expired") for call in c.open_calls if calls.overdue(call, now)]

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from turnlog.core import items, view
 from turnlog.core.access import Audience
 from turnlog.core.conversation import Conversation
+from turnlog.core.events import File
+from turnlog.errors import NotFound
 
 
 def moment(at: int) -> datetime:
@@ -110,6 +112,7 @@ def turn_of(turn: items.Turn, audience: Audience) -> view.Turn:
         error=turn.error,
         model=turn.model,
         started_at=moment(turn.started_at),
+        context_from=(turn.cut and turn.cut.first_turn) or None,
         first_text_at=maybe(turn.first_text_at),
         ended_at=maybe(turn.ended_at),
         usage=turn.usage if audience == "operator" else None,
@@ -122,10 +125,19 @@ def block(block: items.Block, turn: items.Turn, audience: Audience) -> view.Bloc
     if isinstance(block, items.Call):
         return card(block, audience, private=_is_private(block, turn))
     if block.kind == "other" and not block.hidden:
-        return view.Other(block.turn, block.index, block.type)
+        return view.Other(block.turn, block.index, block.type, *block.files)
     text = block.read() if _shows_text(block, turn, audience) else ""
     kind = view.Text if block.kind == "text" else view.Thinking
     return kind(block.turn, block.index, text) if text else None
+
+
+def file(c: Conversation, id: str, audience: Audience) -> File:
+    for item in c.items():
+        if isinstance(item, items.Block) and item.files:
+            hidden = isinstance(item, items.Call) and not card_in(c, item, audience).files
+            if found := [each for each in item.files if each.id == id and not hidden]:
+                return found[0]
+    raise NotFound("The conversation has no such file.")
 
 
 def card_in(c: Conversation, call: items.Call, audience: Audience) -> view.Call:
@@ -157,6 +169,9 @@ def card(call: items.Call, audience: Audience, *, private: bool) -> view.Call:
         may_have_run=call.may_have_run,
         resolutions=[_resolution(each) for each in call.resolutions if full],
         private=private,
+        files=list(call.files) if full else [],
+        waits_for=call.waits_for if call.state == "queued" else None,
+        expires_at=maybe(call.due_at) if call.state == "queued" else None,
         source=call.source,
         detail=call.detail if audience == "operator" else None,
     )

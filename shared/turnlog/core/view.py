@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from turnlog.core.events import Decision, RunReason, Source, Usage
+from turnlog.core.events import Decision, File, RunReason, Source, Usage
 from turnlog.core.items import RunStatus, TurnStatus
 from turnlog.core.lifecycle import Executor, Reason, State
 
@@ -43,6 +43,8 @@ class Turn(Struct):
     error: str | None
     model: str | None
     started_at: datetime
+    # The oldest turn that the model was given, if older ones were left out.
+    context_from: int | None
     first_text_at: datetime | None
     ended_at: datetime | None
     # For operators only.
@@ -105,6 +107,8 @@ class Thinking(BaseBlock, tag="thinking"):
 
 class Other(BaseBlock, tag="other"):
     type: str | None
+    # For the type `file`.
+    file: File | None = None
 
 
 class Call(BaseBlock, tag="call"):
@@ -125,6 +129,10 @@ class Call(BaseBlock, tag="call"):
     may_have_run: bool
     resolutions: list[Resolution]
     private: bool
+    files: list[File]
+    # While someone outside is to run it: their role or `user:ID`, and their deadline.
+    waits_for: str | None
+    expires_at: datetime | None
     # In a fork, for an outcome that the tool did not give just now.
     source: Source | None
     # For operators only.

@@ -1,7 +1,7 @@
 """Writing a copy into the log. If that breaks off, the same copy can be written again."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from turnlog import clock
@@ -15,6 +15,7 @@ async def write_copy(
     started: e.CopyStarted,
     records: Sequence[e.Record],
     closing: Sequence[e.Fact],
+    contents: Mapping[str, bytes],
     work: e.TurnRequested | None = None,
 ) -> bool:
     """`closing` follows the records, and `work` the copy's end. False if it was there already."""
@@ -33,6 +34,7 @@ async def write_copy(
             raise Conflict(f"The id {log.address.conversation!r} is taken by another conversation.")
         if any(isinstance(record.facts[0], e.CopyEnded) for record in stored):
             return False
+        await log.files.put(contents)
         if await _append(log, _after(whole, len(stored)), stored[-1].seq if stored else 0):
             return True
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import nats.errors
 from nats.aio.subscription import Subscription
-from nats.js.errors import NotFoundError, ServiceUnavailableError
+from nats.js.errors import ServiceUnavailableError
 
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import Facts, Frames, Record
 from turnlog.errors import TurnlogError, Unavailable
-from turnlog.log import codec, streams
+from turnlog.log import codec, objects, streams
 from turnlog.log.broker import Broker, checked, reaching_nats
 from turnlog.log.cursor import Cursor, Message
 
@@ -72,14 +72,10 @@ class Log:
         name = codec.object_name(message)
         if name is None:
             return codec.decode(seq, message)
-        with reaching_nats():
-            objects = await self.broker.js.object_store(streams.OBJECTS)
-            try:
-                # The client waits for ever for chunks that a restart has dropped.
-                stored = await asyncio.wait_for(objects.get(name), 30)
-            except NotFoundError:
-                raise Unfoldable(f"The body of record {seq} is not in the object store.") from None
-        return codec.decode(seq, message, stored.data)
+        stored = await objects.get(self.broker, name)
+        if stored is None:
+            raise Unfoldable(f"The body of record {seq} is not in the object store.")
+        return codec.decode(seq, message, stored)
 
 
 class ConversationLog:
@@ -94,14 +90,17 @@ class ConversationLog:
         self._facts = streams.subject(self.partition, f"{self._tokens}.facts")
         self._frames = streams.subject(self.partition, f"{self._tokens}.frames")
 
+    @property
+    def files(self) -> objects.Files:
+        return objects.Files(self._log.broker, self.address)
+
     async def _pack(self, record: Record, inert: bool = False) -> bytes:
         broker = self._log.broker
         fields, body = codec.encode(record, inert=inert)
         if len(body) < min(broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM:
             return codec.pack(fields, body)
         name = f"{self._tokens}.{secrets.token_hex(12)}"
-        with reaching_nats():
-            await (await broker.js.object_store(streams.OBJECTS)).put(name, body)
+        await objects.put(broker, name, body)
         return codec.pack(fields, stored_as=name.encode())
 
     async def append(self, record: Facts, expected: int, *, inert: bool = False) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 from turnlog.core.history import Answered, Said
 from turnlog.core.items import Block, Call
 from turnlog.core.request import Request
+from turnlog.providers.attachments import for_anthropic
 from turnlog.providers.prompt import (
     GO_ON,
     NO_OUTPUT,
@@ -32,6 +33,8 @@ def build(prompt: Prompt) -> Request:
         "max_tokens": max(MAX_TOKENS, budget + _ROOM_AFTER_THINKING),
         "system": prompt.instructions if has_text(prompt.instructions) else None,
         "container": messages.container,
+        # The provider moves the mark to the last block, so the stored messages need not change.
+        "cache_control": {"type": "ephemeral"},
     }
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
@@ -58,6 +61,7 @@ class _Messages:
         self._kept = self._provider_calls_to_keep()
         for entry in prompt.history:
             if isinstance(entry, Said):
+                self._add("user", [for_anthropic(file) for file in entry.files])
                 self._say(text_or(entry.text, NO_TEXT))
             else:
                 self._answer(entry)
@@ -94,7 +98,7 @@ class _Messages:
         return kept
 
     def _add(self, role: str, content: list[Json]) -> None:
-        if self.all and self.all[-1]["role"] == role:
+        if content and self.all and self.all[-1]["role"] == role:
             last = self.all[-1]
             if isinstance(last["content"], str):
                 last["content"] = [{"type": "text", "text": last["content"]}]
@@ -113,7 +117,7 @@ class _Messages:
         own = self.prompt.made(entry.turn)
         ids = {
             call: self.prompt.call_id(call, _ID.fullmatch(call.provider_id))
-            for call, _, _ in entry.results
+            for call, *_ in entry.results
         }
         content = [part for block in entry.blocks if (part := self._part(block, own, ids))]
         # A message cannot end with thinking.
@@ -128,9 +132,11 @@ class _Messages:
         if own and entry.turn.native:
             self.container = entry.turn.native["container"]
         results = []
-        for call, text, is_error in entry.results:
+        for call, text, is_error, files in entry.results:
             result: Json = {"type": "tool_result", "tool_use_id": ids[call]}
-            result["content"] = text_or(text, NO_OUTPUT)
+            result["content"] = said = text_or(text, NO_OUTPUT)
+            if files:
+                result["content"] = [{"type": "text", "text": said}, *map(for_anthropic, files)]
             results.append(result | {"is_error": True} if is_error else result)
         self._add("user", results)
 

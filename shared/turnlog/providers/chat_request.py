@@ -1,12 +1,15 @@
 """Builds a request for Chat Completions."""
 
 import re
+from collections.abc import Sequence
 
-from turnlog.core.history import Answered, Said
+from turnlog.core.events import File
+from turnlog.core.history import NOTE, Answered, Said
 from turnlog.core.items import Call
 from turnlog.core.jsontext import dumps
 from turnlog.core.request import Request
 from turnlog.providers import chat_reasoning
+from turnlog.providers.attachments import for_chat
 from turnlog.providers.prompt import (
     GO_ON,
     NO_OUTPUT,
@@ -28,7 +31,7 @@ def build(prompt: Prompt) -> Request:
     messages: list[Json] = []
     for entry in prompt.history:
         if isinstance(entry, Said):
-            _say(prompt, messages, text_or(entry.text, NO_TEXT))
+            _say(prompt, messages, text_or(entry.text, NO_TEXT), entry.files)
         else:
             _answer(prompt, messages, entry)
     if not messages or messages[-1]["role"] == "assistant":
@@ -44,15 +47,21 @@ def build(prompt: Prompt) -> Request:
     return Request.of(fields, "messages", messages)
 
 
-def _say(prompt: Prompt, messages: list[Json], text: str) -> None:
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _say(prompt: Prompt, messages: list[Json], text: str, files: Sequence[File] = ()) -> None:
     role = messages[-1]["role"] if messages else None
+    content: str | list[Json] = [*_parts(text), *map(for_chat, files)] if files else text
     if role == "user":
         # Many chat templates insist that roles alternate.
-        messages[-1]["content"] += f"\n\n{text}"
-        return
+        before = messages.pop()["content"]
+        plain = isinstance(before, str) and not files
+        content = f"{before}\n\n{text}" if plain else _parts(before) + _parts(content)
     if role == "tool" and _MISTRAL.search(prompt.model):
         messages.append({"role": "assistant", "content": NO_TEXT})
-    messages.append({"role": "user", "content": text})
+    messages.append({"role": "user", "content": content})
 
 
 def _answer(prompt: Prompt, messages: list[Json], entry: Answered) -> None:
@@ -68,7 +77,7 @@ def _answer(prompt: Prompt, messages: list[Json], entry: Answered) -> None:
         text = f"{messages.pop()['content']}\n\n{text}"
     # Null is OpenAI's way to say no text, but some servers' templates take only a string.
     message: Json = {"role": "assistant", "content": text if has_text(text) else ""}
-    calls = [_call(prompt, call, own) for call, _, _ in entry.results]
+    calls = [_call(prompt, call, own) for call, *_ in entry.results]
     if calls:
         message["tool_calls"] = calls
     if own and prompt.thinking:
@@ -77,6 +86,9 @@ def _answer(prompt: Prompt, messages: list[Json], entry: Answered) -> None:
     for call, result in zip(calls, entry.results, strict=True):
         content = text_or(result.content, NO_OUTPUT)
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": content})
+    # A tool's message can hold only text.
+    if files := [file for result in entry.results for file in result.files]:
+        _say(prompt, messages, f"{NOTE} These files are part of the tool results above.", files)
 
 
 def _call(prompt: Prompt, call: Call, own: bool) -> Json:

@@ -3,7 +3,10 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.core.assembly import Ending
+from turnlog.core.events import Blame
 from turnlog.errors import TurnlogError
 from turnlog.providers.values import argument_text, count, mapping, plain, string
 
@@ -13,7 +16,7 @@ CUT = "The connection to the model provider was cut before the answer was comple
 GARBLED = "The model provider sent a response that could not be read."
 UNREACHABLE = "The model provider could not be reached."
 _QUOTA = "The account with the model provider is out of credit or over its quota."
-_TOO_LONG = "The conversation is too long for the model."
+TOO_LONG = "The conversation is too long for the model."
 _REFUSED = "The model provider refused the request."
 _FAILED = "The model provider had an error."
 _OVERLOADED = "The model provider is overloaded."
@@ -23,7 +26,6 @@ _BY_STATUS = {
     403: "The API key is not allowed to make this request to the model provider.",
     404: "The model provider does not know this model, or the base URL is wrong.",
     408: "The model provider timed out.",
-    413: _TOO_LONG,
     429: "The model provider's rate limit was reached.",
     503: _OVERLOADED,
     504: "The model provider timed out.",
@@ -45,7 +47,11 @@ _STATUS_BY_WORD = {
     "content_filter": 400,
 }
 _NO_QUOTA = re.compile(r"insufficient_quota|credit balance is too low")
-_NO_ROOM = re.compile(r"context[_ ](length|window|size)|prompt is too long")
+_NO_ROOM = re.compile(
+    r"context[_ ](length|window|size|limit)|prompt is too long|input token count|input is too long",
+    re.IGNORECASE,
+)
+_FILES = re.compile(r"image|\bpdf\b|document|\bfile|media.type|multimodal|vision", re.IGNORECASE)
 _THINKING = re.compile(
     r"signature|encrypted[_ ]content|redacted_thinking|thinking\W+block|`thinking`"
     r"|\.\d+\.thinking|reasoning\W+item|type\W+reasoning|reasoning_(content|details)|\brs_\w",
@@ -54,11 +60,11 @@ _THINKING = re.compile(
 
 
 class ProviderError(TurnlogError):
-    """A request that brought no whole response. `bad_thinking`: try it without past thinking."""
+    """A request that brought no whole response."""
 
-    def __init__(self, ending: Ending, bad_thinking: bool = False) -> None:
+    def __init__(self, ending: Ending) -> None:
         super().__init__(ending.error)
-        self.ending, self.bad_thinking = ending, bad_thinking
+        self.ending = ending
 
 
 def failed(error: str, detail: str = "", retryable: bool = True) -> Ending:
@@ -79,8 +85,8 @@ def classify(error: Any, status: int | None = None) -> Ending:
     status = status or _implied_status(fields, kind.lower())
     if _NO_QUOTA.search(said):
         return failed(_QUOTA, detail, retryable=False)
-    if status != 429 and _NO_ROOM.search(said):
-        return failed(_TOO_LONG, detail, retryable=False)
+    if status == 413 or (status != 429 and _NO_ROOM.search(said)):
+        return replace(failed(TOO_LONG, detail, retryable=False), blame="size")
     if "tool_use_failed" in kind:
         # Groq checks the model's call itself. Another sample may well pass.
         return failed("The model wrote a tool call that its provider refused.", detail)
@@ -89,9 +95,13 @@ def classify(error: Any, status: int | None = None) -> Ending:
     return failed(_BY_STATUS.get(known, _FAILED if retryable else _REFUSED), detail, retryable)
 
 
-def blames_thinking(status: int, ending: Ending) -> bool:
-    # A reasoning item that the provider cannot find is a 404.
-    return status in (400, 404, 422) and bool(_THINKING.search(ending.detail or ""))
+def blame(status: int, ending: Ending) -> Blame | None:
+    # A reasoning item that the provider cannot find is a 404, as is OpenRouter's lack of vision.
+    if ending.blame or status not in (400, 404, 415, 422):
+        return ending.blame
+    if _THINKING.search(ending.detail or ""):
+        return "thinking"
+    return "files" if _FILES.search(ending.detail or "") else None
 
 
 def _implied_status(fields: dict[str, Any], kind: str) -> int:

@@ -6,10 +6,12 @@ So a turn goes back whole, with its ids and the provider's own calls, or else wi
 
 import re
 
+from turnlog.core.events import File
 from turnlog.core.history import Answered, Said
 from turnlog.core.items import Block, Call
 from turnlog.core.jsontext import dumps
 from turnlog.core.request import Request
+from turnlog.providers.attachments import for_responses
 from turnlog.providers.prompt import (
     GO_ON,
     NO_OUTPUT,
@@ -48,8 +50,12 @@ def build(prompt: Prompt) -> Request:
     return Request.of(fields, "input", _Input(prompt).all)
 
 
-def _user(text: str) -> Json:
-    return {"role": "user", "content": text}
+def _content(text: str, files: tuple[File, ...]) -> str | list[Json]:
+    return [{"type": "input_text", "text": text}, *map(for_responses, files)] if files else text
+
+
+def _user(text: str, files: tuple[File, ...] = ()) -> Json:
+    return {"role": "user", "content": _content(text, files)}
 
 
 class _Input:
@@ -62,7 +68,7 @@ class _Input:
         ours_last = False
         for entry in prompt.history:
             if isinstance(entry, Said):
-                self.all.append(_user(text_or(entry.text, NO_TEXT)))
+                self.all.append(_user(text_or(entry.text, NO_TEXT), entry.files))
                 ours_last = True
             elif items := self._answer(entry):
                 self.all += items if self.all else [_user(GO_ON), *items]
@@ -90,10 +96,10 @@ class _Input:
                 items.append(item)
         while items and items[-1].get("type") == "reasoning":
             items.pop()
-        for call, text, _ in entry.results:
+        for call, text, _, files in entry.results:
             asked = calls[call]
-            output = {"type": f"{asked['type']}_output", "call_id": asked["call_id"]}
-            output["output"] = text_or(text, NO_OUTPUT)
+            output: Json = {"type": f"{asked['type']}_output", "call_id": asked["call_id"]}
+            output["output"] = _content(text_or(text, NO_OUTPUT), files)
             items.append(output | {"caller": asked["caller"]} if "caller" in asked else output)
         return items
 

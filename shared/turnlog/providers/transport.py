@@ -25,7 +25,7 @@ from turnlog.providers.failures import (
     CUT,
     UNREACHABLE,
     ProviderError,
-    blames_thinking,
+    blame,
     classify,
     failed,
 )
@@ -158,8 +158,9 @@ class Endpoint:
             ending,
             retryable=advice == "true" if advice in ("true", "false") else ending.retryable,
             retry_after=_retry_after(response.headers),
+            blame=blame(response.status, ending),
         )
-        return ProviderError(ending, blames_thinking(response.status, ending))
+        return ProviderError(ending)
 
 
 def _anthropic(base_url: str | None, api_key: str | None) -> tuple[Any, str | None]:

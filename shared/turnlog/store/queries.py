@@ -131,6 +131,11 @@ def owned_by(user: User) -> Where:
     )
 
 
+def run_by(user: User) -> Where:
+    """The calls that wait for this user to run them."""
+    return Where().add(NO_FORK).add("waits_for = any(?)", access.owner_names(user))
+
+
 async def calls(
     database: Database, where: Where, audience: Audience, after: str | None, limit: int
 ) -> wire.Calls:

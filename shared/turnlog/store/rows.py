@@ -46,7 +46,7 @@ TABLES = {
         "tenant, conversation, turn, index",
         "id, run, agent, user_id, name, executor, state, reason, args, result, error, ms, owner, "
         "allow_self, requested_at, expires_at, decision, decided_by, decided_at, may_have_run, "
-        "unresolved, expanded, origin, copied, announced_at, seq",
+        "unresolved, expanded, waits_for, origin, copied, announced_at, seq",
     ),
     "call_transitions": Table(
         "tenant, conversation, call, step", 'state, reason, at, seq, "offset"'
@@ -245,6 +245,7 @@ def _call(call: Call, run: Run, origin: Origin | None) -> Row:
         call.may_have_run,
         call.may_have_run and not (call.resolutions or call.copied),
         call.expanded,
+        _key(call.waits_for) if call.waits_for and call.state == "queued" else None,
         origin,
         call.copied,
         moment(call.history[0].at),

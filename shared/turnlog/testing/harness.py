@@ -39,6 +39,7 @@ def scripted(app: App, provider: ScriptedProvider) -> App:
     for agent in agents:
         agent.models = {id: redirect(model) for id, model in agent.models.items()}
         agent.model = agent.models[agent.model.id]
+        agent.fallback = agent.fallback and redirect(agent.fallback)
     return App(agents)
 
 

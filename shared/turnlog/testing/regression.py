@@ -10,11 +10,13 @@ from typing import Any
 from turnlog import export
 from turnlog.app.agent import Agent
 from turnlog.app.tools import Tool
+from turnlog.attachment import Attachment
 from turnlog.client import Client
 from turnlog.core import events as e
 from turnlog.core import jsontext
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Call, Run, Turn
+from turnlog.core.lifecycle import UNSETTLED
 from turnlog.core.view import View
 from turnlog.errors import Refusal, ToolError, TurnlogError
 from turnlog.evidence import requests
@@ -40,6 +42,8 @@ async def assert_replays(
     recorded = export.read(Path(file).read_bytes())
     before = recorded.fold.conversation
     for run in before.runs:
+        if run.replaces is not None:
+            raise TurnlogError(f"Run {run.run} edits or regenerates, which cannot be played.")
         if run.status != "finished":
             raise TurnlogError(f"Only finished runs can be played: run {run.run} is {run.status}.")
     replies = [_reply(recorded.records, turn) for turn in _answers(before)]
@@ -50,7 +54,7 @@ async def assert_replays(
     ):
         view = View(f"replay-{os.urandom(4).hex()}")
         for run in before.runs:
-            await _play(served, before, run, view)
+            await _play(served, recorded, run, view)
             if not view.runs[-1].ended_at:
                 break
         operator = served.client("operator", tenant=_tenant(before), roles=["operator"])
@@ -109,30 +113,38 @@ def _without_effect(tool: Tool, c: Conversation) -> Tool:
 
     tool = copy.copy(tool)
     tool.function, tool.signature = recorded, copy.copy(tool.signature)
-    tool.signature.keywords = lambda args, context: {"args": args}  # type: ignore[method-assign]
+    tool.signature.keywords = lambda args, call: {"args": args}  # type: ignore[method-assign]
     return tool
 
 
-async def _play(served: Served, c: Conversation, run: Run, view: View) -> None:
+async def _play(served: Served, file: export.Export, run: Run, view: View) -> None:
+    c = file.fold.conversation
     user, first = run.user, next(turn for turn in _answers(c) if turn.run == run.run)
     client = served.client(user.subject, tenant=user.tenant, roles=user.roles, context=user.context)
-    text = c.blocks[run.first_turn or 0][0].text
-    sent = await client.send(view.id, run.agent, text, model=f"{first.format}:{first.model}")
+    text, files = c.said(c.turns[run.first_turn or 0])
+    attached = [Attachment(file.contents[each.id], each.name) for each in files]
+    model = f"{first.format}:{first.model}"
+    sent = await client.send(view.id, run.agent, text, model=model, files=attached, tools=run.tools)
     recorded = _calls(c, run)
     while (await client.wait(view.id, sent.run, view=view)).runs[-1].status == "waiting":
         turns = {turn.turn for turn in view.turns if turn.run == sent.run}
         cards = [card for card in view.calls if card.turn in turns]
         pairs = zip(cards, recorded, strict=False)
-        waiting = [(card, call) for card, call in pairs if card.state == "awaiting_approval"]
+        waiting = [(card, call) for card, call in pairs if card.state in UNSETTLED]
         if not waiting:
             return
         for card, call in waiting:
-            approval = call.approval
-            if not (approval and approval.by):
-                return
-            decider = served.client(approval.by, tenant=user.tenant, roles=[approval.owner])
+            approval, runner = call.approval, card.waits_for
             try:
-                await _decide(decider, view.id, card.id, call)
+                if runner and call.waits_for:
+                    subject = runner.removeprefix("user:")
+                    outside = served.client(subject, tenant=user.tenant, roles=[runner])
+                    await outside.post_result(view.id, card.id, call.result, error=call.error)
+                elif approval and approval.by and not runner:
+                    decider = served.client(approval.by, tenant=user.tenant, roles=[approval.owner])
+                    await _decide(decider, view.id, card.id, call)
+                else:
+                    return
             except Refusal as error:
                 raise AssertionError(f"The recorded decision is now refused: {error}") from None
 

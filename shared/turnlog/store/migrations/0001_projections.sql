@@ -126,6 +126,8 @@ create table turnlog.calls (
     may_have_run boolean not null,
     unresolved   boolean not null,
     expanded     boolean not null,
+    -- While someone outside is to run it: their role or 'user:ID'.
+    waits_for    text collate "C",
     -- Its conversation's origin, and whether the call itself came with the copy.
     origin       text,
     copied       boolean not null,
@@ -136,6 +138,7 @@ create table turnlog.calls (
 create index on turnlog.calls (announced_at);
 create index on turnlog.calls (owner, announced_at) where state = 'awaiting_approval';
 create index on turnlog.calls (announced_at) where unresolved;
+create index on turnlog.calls (waits_for, announced_at) where waits_for is not null;
 
 create table turnlog.call_transitions (
     tenant       text collate "C" not null,
