@@ -21,7 +21,7 @@ demo: install
 	@$(BIN)/turnlog demo
 
 test: install browser
-	$(BIN)/pytest
+	$(BIN)/pytest -n 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

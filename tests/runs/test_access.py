@@ -67,6 +67,8 @@ TABLE = [
     ("POST", "/feedback", {"kind": "wrong"}, 200, 404, 403),
     ("POST", "/cancel", {}, 200, 404, 200),
     ("POST", "/retry", None, 403, 404, 409),
+    ("POST", "/regenerate", {}, 202, 404, 403),
+    ("GET", "/files/none", None, 404, 404, 404),
     ("POST", "/forks", {"turn": 1}, 403, 404, 201),
 ]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from turnlog.core import jsontext
 from turnlog.core.lifecycle import UNSETTLED
-from turnlog.core.view import Call, Run, Turn
+from turnlog.core.view import Call, Other, Run, Turn
 from turnlog_services.cli.output import cell, one_line
 
 _ARGUMENTS = 100
@@ -36,6 +36,8 @@ def owner(name: str) -> str:
 def state(call: Call) -> str:
     if call.state == "awaiting_approval" and call.approval:
         return f"awaiting approval by {owner(call.approval.owner)}"
+    if call.waits_for:
+        return f"waiting for {owner(call.waits_for)} to run it"
     return call.state + (f" ({call.reason.replace('_', ' ')})" if call.reason else "")
 
 
@@ -45,6 +47,7 @@ def _remarks(call: Call) -> list[str]:
         verb = {"approve": "approved", "edit": "edited", "reject": "rejected"}[approval.decision]
         by = f" by {approval.by}" if approval.by else ""
         remarks.append(f"{verb}{by}: {approval.comment}" if approval.comment else f"{verb}{by}")
+    remarks += (f"file {file.name or file.media_type}" for file in call.files)
     if call.source:
         remarks.append(f"{call.source} result")
     if call.resolutions:
@@ -70,6 +73,11 @@ def card(call: Call) -> str:
         *_remarks(call),
     )
     return "  ▸ " + " · ".join(filter(None, parts))
+
+
+def other(block: Other) -> str:
+    name = (block.file.name or block.file.media_type) if block.file else block.type
+    return f"  ▹ {one_line(name or 'unknown block', 100)}"
 
 
 def _label(words: str, *causes: str | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import cast, get_args
 
+from turnlog.attachment import Attachment
 from turnlog.client import Client
 from turnlog.core.runs import WhenBusy
 from turnlog.core.view import View
@@ -25,6 +26,8 @@ class Chat:
     when_busy: str
     tenant: str | None
     json: bool
+    # They go with the first message.
+    files: list[Attachment]
 
     def __post_init__(self) -> None:
         if self.when_busy not in get_args(WhenBusy):
@@ -88,7 +91,10 @@ class Chat:
     async def _follow(self, client: Client, text: str | None) -> None:
         if text is not None:
             when_busy = cast(WhenBusy, self.when_busy)
-            sent = client.send(self._id, self._agent, text, model=self.model, when_busy=when_busy)
+            files, self.files = self.files, []
+            sent = client.send(
+                self._id, self._agent, text, model=self.model, when_busy=when_busy, files=files
+            )
             self._run = (await sent).run
         self._transcript = self._transcript or Transcript(run=self._run or 0, messages=False)
         with self._transcript as transcript:

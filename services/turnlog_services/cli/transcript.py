@@ -12,7 +12,7 @@ from typing import Self, TextIO
 
 from turnlog.core.view import Block, Call, Other, Run, Text, Thinking, Turn, View, place
 from turnlog_services.cli import cards
-from turnlog_services.cli.output import one_line, safe
+from turnlog_services.cli.output import safe
 from turnlog_services.cli.terminal import Style, Terminal
 
 _STYLES: dict[str, Style] = {"succeeded": "cyan", "failed": "red"}
@@ -98,9 +98,11 @@ class Transcript:
         """Returns whether the turn is done with."""
         blocks = _blocks_of(view, turn)
         if turn.role == "user":
-            for block in blocks:
+            for block in blocks if turn.status != "superseded" else ():
                 if isinstance(block, Text):
                     self._print_message(block.text)
+                elif isinstance(block, Other) and self._messages:
+                    self._out.line(cards.other(block), "dim")
             return True
         if turn.status != "superseded":
             streaming = turn.status == "streaming" and not final
@@ -142,7 +144,7 @@ class Transcript:
             elif block.index in self._printed:
                 continue
             elif isinstance(block, Other):
-                self._out.line(f"  ▹ {one_line(block.type or 'unknown block', 100)}", "dim")
+                self._out.line(cards.other(block), "dim")
             elif cards.is_settled(block) or not patient:
                 self._print_card(block)
             else:

@@ -50,7 +50,7 @@ class Api:
         check_id("conversation id", id)
         if confined := self.tenant(user, tenant):
             return Address(confined, id)
-        await self._projected()
+        await self.projected()
         tenants = await queries.tenants_with(self.database, id)
         if len(tenants) > 1:
             raise Invalid(f"Several tenants have a conversation {id!r}. Name one with `tenant`.")
@@ -222,7 +222,7 @@ class Api:
             if wanted.user not in (None, user.subject):
                 return wire.Conversations([], None)
             wanted.user, wanted.forks = user.subject, False
-        await self._projected()
+        await self.projected()
         page = await queries.conversations(self.database, wanted, after, limit)
         for entry in page.conversations:
             entry.set_aside = entry.set_aside if operator else None
@@ -232,7 +232,7 @@ class Api:
         self, user: e.User, tenant: str | None, after: str | None, limit: int
     ) -> wire.Approvals:
         where = queries.owned_by(user).add("tenant = ?", self.tenant(user, tenant))
-        await self._projected()
+        await self.projected()
         page = await queries.calls(self.database, where, "owner", after, limit)
         return wire.Approvals(page.calls, page.next)
 
@@ -240,7 +240,7 @@ class Api:
         self, user: e.User, tenant: str | None, after: str | None, limit: int
     ) -> wire.Calls:
         where = queries.run_by(user).add("tenant = ?", self.tenant(user, tenant))
-        await self._projected()
+        await self.projected()
         return await queries.calls(self.database, where, "owner", after, limit)
 
     async def list_calls(
@@ -249,10 +249,10 @@ class Api:
         if not access.is_operator(user):
             raise Forbidden("This needs the role 'operator'.")
         wanted = replace(wanted, tenant=self.tenant(user, wanted.tenant))
-        await self._projected()
+        await self.projected()
         return await queries.calls(self.database, wanted.where(), "operator", after, limit)
 
-    async def _projected(self) -> None:
+    async def projected(self) -> None:
         """So that a list shows what its caller has just done or seen."""
         seen, deadline = self.conversations.seen(), time.monotonic() + _PROJECTOR_PATIENCE
         while time.monotonic() < deadline:

@@ -90,7 +90,7 @@ def file_response(file: File, data: bytes) -> Response[bytes]:
 def _explain(error: ValidationException) -> str:
     causes = error.extra if isinstance(error.extra, list) else []
     told = [
-        f"{cause.get('source', 'body')} field `{cause['key']}`: {cause['message']}"
+        f"`{cause['key']}`: {cause['message']}"
         if cause.get("key") not in (None, "data")
         else cause["message"]
         for cause in causes

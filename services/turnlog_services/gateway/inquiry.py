@@ -72,5 +72,5 @@ class Inquiry:
         if not access.is_operator(self._user):
             raise Forbidden("This needs the role 'operator'.")
         period = replace(period, tenant=self._api.tenant(self._user, period.tenant))
-        await self._api._projected()
+        await self._api.projected()
         return period

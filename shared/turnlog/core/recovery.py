@@ -65,7 +65,7 @@ def _same_run(a: Run, b: Run) -> bool:
 
 def _starts(call: Call) -> int:
     is_ours = call.policy and not call.copied
-    return sum(step.state == "running" for step in call.history) if is_ours else 0
+    return call.handed_out + sum(step.state == "running" for step in call.history) if is_ours else 0
 
 
 class _Record:
@@ -135,7 +135,9 @@ class _Record:
 
     def _received(self, run: Run, number: int) -> e.Fact:
         if run.retry_of is not None:
-            return e.RetryReceived(number, min(run.retry_of, number - 1), run.user.subject)
+            of = min(run.retry_of, number - 1)
+            return e.RetryReceived(number, of, run.user.subject, run.user)
+        # Its files are not put back: the object store may have lost them too.
         text = self._seen.blocks[run.first_turn or 0][0].text
         id = None if run.message_id in self._c.messages else run.message_id
         return e.MessageReceived(

@@ -63,10 +63,10 @@ def entry(
     assert approval
     states = [step.state for step in call.history]
     asked, *after = call.history[states.index("awaiting_approval") :]
-    ran: Literal["yes", "no", "unknown"] = "yes" if "running" in states else "no"
+    ran: Literal["yes", "no", "unknown"] = "yes" if call.started else "no"
     if call.resolutions:
         ran = "yes" if call.resolutions[-1].ran else "no"
-    elif call.may_have_run or call.state == "running":
+    elif call.may_have_run or (call.started and not call.settled):
         ran = "unknown"
     undecided = _UNDECIDED.get(call.reason, "withdrawn")
     return AuditEntry(
@@ -85,7 +85,7 @@ def entry(
         decided_at=maybe(after[0].at if after else None),
         comment=approval.comment,
         proposed_args=approval.proposed_args,
-        ran_args=call.args if "running" in states or ran != "no" else None,
+        ran_args=call.args if call.started or ran != "no" else None,
         ran=ran,
         state=call.state,
         reason=call.reason,

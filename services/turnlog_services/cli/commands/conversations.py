@@ -1,11 +1,13 @@
 """Commands that talk to, find and stop conversations."""
 
+import os
 import sys
 from typing import Annotated, Any
 
 import typer
 
 from turnlog_services.cli.connection import collect, with_client
+from turnlog_services.cli.files import read_file
 from turnlog_services.cli.options import Conversation, Json, Limit, State, Tenant, Tool
 from turnlog_services.cli.output import one_line, print_json, print_table
 
@@ -23,13 +25,18 @@ def chat(
     agent: Annotated[str | None, typer.Option(help="Needed if the app has several.")] = None,
     model: Annotated[str | None, typer.Option(help="One of the agent's models.")] = None,
     when_busy: Annotated[str, typer.Option(help="queue, interrupt or reject.")] = "queue",
+    file: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Attach an image or a PDF.")
+    ] = None,
     json: Json = False,
     tenant: Tenant = None,
 ) -> None:
     """Talk to an agent."""
+    from turnlog.attachment import Attachment
     from turnlog_services.cli.chat import Chat, read_message
 
-    talk = Chat(conversation, agent, model, when_busy, tenant, json)
+    files = [Attachment(read_file(path), os.path.basename(path)) for path in file or ()]
+    talk = Chat(conversation, agent, model, when_busy, tenant, json, files)
     if message is None and sys.stdin.isatty():
         talk.interact()
     elif not talk.once(read_message() if message is None or message == "-" else message):

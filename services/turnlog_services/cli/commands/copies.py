@@ -44,7 +44,7 @@ def fork(
     json: Json = False,
     tenant: Tenant = None,
 ) -> None:
-    """Try again from a turn in a sandbox, and print the fork when it has ended or waits."""
+    """Try again from a turn, in a sandbox."""
     from turnlog.core.view import View
     from turnlog_services.cli.transcript import Transcript
 
@@ -78,7 +78,7 @@ def export(
     json: Annotated[bool, typer.Option("--json", help="It is JSON Lines either way.")] = False,
     tenant: Tenant = None,
 ) -> None:
-    """Print a conversation's records as JSON Lines, for `replay` and `import`."""
+    """Print a conversation's records as JSON Lines."""
     data = with_client(tenant, lambda client: client.export(conversation))
     sys.stdout.buffer.write(safe(data.decode()).encode() if sys.stdout.isatty() else data)
 
