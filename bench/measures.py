@@ -6,6 +6,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from itertools import pairwise
 from math import ceil, sqrt
 from statistics import median
 from typing import Any
@@ -249,14 +250,15 @@ async def growth(subject: Subject, runs: int, seconds: float) -> Figures:
     def typical(some: list[dict[str, float]]) -> dict[str, float]:
         return {name: median(each[name] for each in some) for name in some[0]}
 
-    # One run's CPU is noisy, so each end is the median of five.
+    # One run is noisy, so each end is the median of five.
+    stored = [since(*pair) for pair in pairwise(written)]
     first, last = typical(cpu[:5]), typical(cpu[-5:])
     return {
         "first_cpu_ms": round(sum(first.values()), 2),
         "last_cpu_ms": round(sum(last.values()), 2),
         "cpu_ms_by_process": last,
-        "first_bytes": since(*written[:2]),
-        "last_bytes": since(*written[-2:]),
+        "first_bytes": typical(stored[:5]),
+        "last_bytes": typical(stored[-5:]),
         "total_bytes": since(written[0], written[-1]),
     }
 
