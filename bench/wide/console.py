@@ -38,17 +38,27 @@ _ANSWERS = {
 }
 
 
-async def opening(page: Page, name: str, url: str, selector: str, count: int) -> Row:
+async def opening(
+    turnlog: Deployment, page: Page, name: str, url: str, selector: str, count: int
+) -> Row:
     """From asking for the page until it is painted with its script running."""
-    times = []
+    times, served, drawn = [], [], []
+    devtools = await page.context.new_cdp_session(page)
     for _ in range(5):
         await page.goto("about:blank")
-        start = time.monotonic()
+        await devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+        before, start = sum(turnlog.cpu_seconds().values()), time.monotonic()
         await page.goto(url)
         await page.evaluate(_PAINTED)
         times.append((time.monotonic() - start) * 1e3)
+        served.append(sum(turnlog.cpu_seconds().values()) - before)
+        metrics = (await devtools.send("Performance.getMetrics"))["metrics"]
+        drawn += [each["value"] for each in metrics if each["name"] == "TaskDuration"]
+        await devtools.send("Performance.disable")
+    await devtools.detach()
+    note = f"CPU: servers {median(served) * 1e3:.0f} ms, page {median(drawn) * 1e3:.0f} ms"
     expect(await page.locator(selector).count() >= count, f"{name}: the page is incomplete")
-    return Row(f"console: {name}", median(times), "ms", at_most="500")
+    return Row(f"console: {name}", median(times), "ms", at_most="500", note=note)
 
 
 async def multiply(turnlog: Deployment, conversation: str, count: int) -> None:
@@ -83,10 +93,12 @@ async def long_pages(session: Session, page: Page) -> AsyncIterator[Row]:
         token = mint_token("olga", roles=["operator"], secret=session.rig.servers.secret)
         await page.goto(f"{turnlog.url}/inbox?token={token}")
         url = f"{turnlog.url}/c/{long}"
-        yield await opening(page, f"{turns:,} turns", url, "[data-kind]", turns)
+        yield await opening(turnlog, page, f"{turns:,} turns", url, "[data-kind]", turns)
 
         for tab, selector in (("events", ".events li"), ("explain", ".turn"), ("fork", "option")):
-            row = await opening(page, f"{turns:,} turns, {tab}", f"{url}/{tab}", selector, 1)
+            row = await opening(
+                turnlog, page, f"{turns:,} turns, {tab}", f"{url}/{tab}", selector, 1
+            )
             yield replace(row, at_most="")
 
         await multiply(turnlog, short, count)
@@ -97,9 +109,11 @@ async def long_pages(session: Session, page: Page) -> AsyncIterator[Row]:
             ("search that one matches, first page", "q=needle", 0),
         ):
             name = f"{count:,} conversations, {name}"
-            yield await opening(page, name, f"{turnlog.url}/?{query}", ".rows li", rows)
+            yield await opening(turnlog, page, name, f"{turnlog.url}/?{query}", ".rows li", rows)
         name = f"{count:,} conversations, statistics"
-        yield replace(await opening(page, name, f"{turnlog.url}/stats", "tbody tr", 1), at_most="")
+        yield replace(
+            await opening(turnlog, page, name, f"{turnlog.url}/stats", "tbody tr", 1), at_most=""
+        )
         start = time.monotonic()
         await page.goto(f"{turnlog.url}/?q=needle")
         await page.wait_for_selector(".rows li", timeout=120_000)

@@ -55,7 +55,7 @@ async def test_no_users_page_has_a_serious_violation_or_scrolls_sideways(site, p
 
 async def test_no_operators_page_has_a_serious_violation_or_scrolls_sideways(site, page):
     await site.app.operator.fork("test", 2, id="fork", results={"1.1": "open"})
-    tabs = ("explain", "calls/1.0/explain", "turns/1/request", "fork", "diff", "events")
+    tabs = ("explain", "calls/1.1/explain", "turns/1/request", "fork", "diff", "events")
     lists = (f"/?token={site.operator}", "/stats", "/audit", "/import")
     for path in (*lists, *(f"/c/fork/{tab}" for tab in tabs)):
         assert (await page.goto(site.url + path)).ok
