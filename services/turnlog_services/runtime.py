@@ -123,7 +123,7 @@ async def running(
         if listener:
             from turnlog_services.gateway import api, http, server
 
-            gateway = http.Gateway(api.Api(conversations, app), settings.secret)
+            gateway = http.Gateway(api.Api(conversations, app), settings)
             await enter(server.serving(gateway, metrics, listener, api="gateway" in only))
         if "dispatcher" in only:
             from turnlog_services.dispatcher.service import Dispatcher

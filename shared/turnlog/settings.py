@@ -23,6 +23,16 @@ def required(name: str, environ: Mapping[str, str] = os.environ) -> str:
     return environ[name]
 
 
+def _origins(text: str) -> tuple[str, ...]:
+    origins = tuple(each.lower().removesuffix("/") for each in text.replace(",", " ").split())
+    for origin in origins:
+        if not re.fullmatch(r"[a-z][a-z0-9+-]*://[^/*?#@]+", origin):
+            raise TurnlogError(
+                f"TURNLOG_CORS_ORIGINS lists origins such as https://app.example.com, not {origin!r}."
+            )
+    return origins
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     nats_url: str = field(repr=False)
@@ -37,6 +47,8 @@ class Settings:
     idle_seconds: float = 120
     # How long the changes stream keeps a change.
     changes_days: float = CHANGES_DAYS
+    # The pages that may call the API from a browser.
+    cors_origins: tuple[str, ...] = ()
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
@@ -59,4 +71,5 @@ class Settings:
             drain_seconds=positive("drain_seconds"),
             idle_seconds=positive("idle_seconds"),
             changes_days=positive("changes_days"),
+            cors_origins=_origins(environ.get("TURNLOG_CORS_ORIGINS", "")),
         )

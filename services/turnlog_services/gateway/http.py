@@ -19,6 +19,7 @@ from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import File, User
 from turnlog.errors import Invalid, Refusal, Unauthorized
+from turnlog.settings import Settings
 from turnlog.tokens import Credential, verify_token
 from turnlog_services.gateway.api import Api
 from turnlog_services.gateway.streams import Streams
@@ -33,10 +34,11 @@ MAX_UPLOAD_BYTES = 32 << 20
 class Gateway:
     """What the routes work with."""
 
-    def __init__(self, api: Api, secret: str) -> None:
-        self.api, self.streams = api, Streams()
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self.api, self.settings, self.streams = api, settings, Streams()
         # A client sends the same token again and again, and checking it costs more than a read.
-        self._verify = functools.lru_cache(4096)(functools.partial(verify_token, secret=secret))
+        verify = functools.partial(verify_token, secret=settings.secret)
+        self._verify = functools.lru_cache(4096)(verify)
         self.ready = True
 
     def authenticate(self, token: str) -> Credential:

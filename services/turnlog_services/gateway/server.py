@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 import uvicorn
 from litestar import Litestar
+from litestar.config.cors import CORSConfig
 from litestar.datastructures import State
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
@@ -17,6 +18,8 @@ from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
 from turnlog_services.metrics import Metrics
+
+_CORS_HEADERS = ["authorization", "content-type", "last-event-id", "traceparent", "user-agent"]
 
 
 def application(
@@ -32,6 +35,7 @@ def application(
         # The other renderers load their scripts from other hosts.
         render_plugins=[JsonRenderPlugin()],
     )
+    origins = list(gateway.settings.cors_origins) if gateway else []
     return Litestar(
         [probes.healthz, probes.readyz, probes.metrics, *([routes.v1(), console()] if api else [])],
         state=State({"gateway": gateway, "metrics": metrics}),
@@ -40,6 +44,8 @@ def application(
         exception_handlers={Exception: problem},
         openapi_config=openapi if api else None,
         logging_config=None,
+        # Without credentials, so the console's cookie is of no use to these origins.
+        cors_config=CORSConfig(origins, allow_headers=_CORS_HEADERS) if origins else None,
     )
 
 

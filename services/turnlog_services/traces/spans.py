@@ -197,7 +197,7 @@ class Spans:
                 continue
             if before.state == "awaiting_approval":
                 self._add_wait(of, of.runs[turn.run], call, before, step)
-            elif before.state == "running":
+            elif before.state == "running" or (before.state == "queued" and call.waits_for):
                 self._add_attempt(of, turn, call, before, step)
             elif step.state == "failed":
                 self._add_attempt(of, turn, call, step, step)
@@ -222,7 +222,7 @@ class Spans:
     ) -> None:
         run = of.runs[turn.run]
         # A name that the model made up is its own text.
-        known = start.state == "running" or self._app.tool(run.agent, call.name)
+        known = call.started or self._app.tool(run.agent, call.name)
         name = call.name[:200] if known or self._tracing.content else "unknown"
         attempt = sum(step.state == "running" and step.seq <= start.seq for step in call.history)
         attributes = {

@@ -91,7 +91,7 @@ class Harness:
         *,
         provider: ScriptedProvider | None = None,
         only: Collection[str] = runtime.SERVICES,
-        **settings: float,
+        **settings: Any,
     ) -> AsyncIterator[Served]:
         """Serve agents, or an app's file or module. A second call in a test finds the same data.
 
