@@ -290,3 +290,11 @@ async def test_a_bad_variable_is_named(name, value, turnlog, receiver, monkeypat
     with pytest.raises(TurnlogError, match=name):
         async with turnlog.serve(AGENT):
             pass
+
+
+async def test_the_console_exporter_prints_spans_by_the_time_it_stops(turnlog, monkeypatch, capsys):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    async with turnlog.serve(AGENT, only=["gateway", "ingest", "projector"]) as app:
+        await play(app, "c")
+        await reaches(app.url, "projector_lag_records", 0)
+    assert "invoke_agent billing" in capsys.readouterr().out

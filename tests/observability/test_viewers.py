@@ -80,7 +80,8 @@ async def test_prometheus_scrapes_and_every_query_has_data(turnlog, tmp_path):
             await asyncio.sleep(0.5)
             return False
 
-        with running("prometheus", f"--web.listen-address={address}", cwd=tmp_path):
+        places = "--config.file=prometheus.yml", "--storage.tsdb.path=data"
+        with running("prometheus", *places, f"--web.listen-address={address}", cwd=tmp_path):
             for query in queries:
                 await until(lambda query=query: has_data(query))
         text = await get(f"{app.url}/metrics")
