@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import secrets
+import time
 from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
@@ -19,6 +20,7 @@ from turnlog.errors import TurnlogError, Unavailable
 from turnlog.log import codec, objects, streams
 from turnlog.log.broker import Broker, checked, reaching_nats
 from turnlog.log.cursor import Cursor, Message
+from turnlog.settings import START_PATIENCE
 
 # One server's code for a failed compare-and-swap, and a cluster's.
 _WRONG_SEQUENCE = (10071, 10164)
@@ -41,12 +43,7 @@ class Log:
         cls, url: str, partitions: int = streams.DEFAULT_PARTITIONS
     ) -> AsyncIterator["Log"]:
         async with Broker.open(url) as broker:
-            with reaching_nats():
-                try:
-                    partitions = await streams.ensure(broker.js, partitions)
-                except ServiceUnavailableError as error:
-                    raise TurnlogError("NATS has no JetStream. Start it with -js.") from error
-            yield cls(broker, partitions)
+            yield cls(broker, await _ensure_streams(broker, partitions))
 
     def of(self, address: Address) -> "ConversationLog":
         return ConversationLog(self, address)
@@ -180,6 +177,20 @@ class ConversationLog:
 
         subject = streams.subject(self.partition, f"{self._tokens}.*", live=True)
         return await self._log.broker.subscribe(subject, on_message)
+
+
+async def _ensure_streams(broker: Broker, partitions: int) -> int:
+    """One slow answer from a busy server must not stop a service from starting."""
+    deadline = time.monotonic() + START_PATIENCE
+    with reaching_nats():
+        while True:
+            try:
+                return await streams.ensure(broker.js, partitions)
+            except ServiceUnavailableError as error:
+                raise TurnlogError("NATS has no JetStream. Start it with -js.") from error
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
 
 
 def _identity(message: Message | None) -> tuple[int, str]:
