@@ -28,7 +28,7 @@ def _origins(text: str) -> tuple[str, ...]:
     for origin in origins:
         if not re.fullmatch(r"[a-z][a-z0-9+-]*://[^/*?#@]+", origin):
             raise TurnlogError(
-                f"TURNLOG_CORS_ORIGINS lists origins such as https://app.example.com, not {origin!r}."
+                f"TURNLOG_CORS_ORIGINS lists origins such as https://example.com, not {origin!r}."
             )
     return origins
 
