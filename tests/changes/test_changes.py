@@ -107,6 +107,16 @@ async def test_a_broken_turn_and_thinking_are_announced(talk):
     ]
 
 
+async def test_replaced_turns_are_superseded_without_their_blocks_again(talk):
+    talk.script(Reply("First."), Reply("Second."))
+    await talk.ask()
+    await talk.wait((await talk.user.regenerate(talk.id)).run)
+    changes = await valid(talk)
+    texts = [change["item"]["text"] for change in changes if change["kind"] == "block.text"]
+    assert texts.count("First.") == texts.count("Second.") == 1
+    assert 1 in [c["item"]["turn"] for c in changes if c["kind"] == "turn.superseded"]
+
+
 async def test_a_resolution_is_announced_and_feedback_is_not(talk):
     await talk.ask("stubborn")
     await talk.user.feedback(talk.id, "expanded", call="1.1")

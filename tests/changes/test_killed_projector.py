@@ -54,8 +54,8 @@ async def test_a_consumer_that_was_down_gets_every_change_in_order(turnlog, tmp_
                     return await count() >= goal
 
                 await until(got_there)
-                projector.kill()
-                projector.start()
+                await asyncio.to_thread(projector.kill)
+                await asyncio.to_thread(projector.start)
                 kills += 1
         await announced(app)
 

@@ -84,7 +84,7 @@ class Observed(Conversation):
 
     def touch(self, item: Item, *, only_grew: bool = False) -> None:
         Conversation.touch(self, item, only_grew=only_grew)
-        if only_grew or (stage := _stage(item)) == self._stages.get(item):
+        if only_grew or (stage := _stage(item)) == (before := self._stages.get(item)):
             return
         self._stages[item] = stage
         if self.record is None or self.head.copying or self.head.fork:
@@ -93,7 +93,7 @@ class Observed(Conversation):
         if isinstance(item, Call):
             self._note_call(item)
         elif isinstance(item, Turn):
-            self._note_turn(item, facts)
+            self._note_turn(item, facts, had_ended=before not in (None, "streaming"))
         elif isinstance(item, Run):
             self._note_run(item, facts)
 
@@ -113,14 +113,18 @@ class Observed(Conversation):
         card = show.card_in(self, call, "operator")
         self._note(offset, _CALL, kind, call.id, self.turns[call.turn].run, card)
 
-    def _note_turn(self, turn: Turn, facts: tuple[e.Fact, ...]) -> None:
-        if turn.role == "user":
+    def _note_turn(self, turn: Turn, facts: tuple[e.Fact, ...], had_ended: bool) -> None:
+        rank = _TURN
+        if had_ended and self.active:
+            # A new run replaces it. Its blocks were announced when it ended.
+            offset, rank = _find(facts, e.RunStarted, "run", self.active.run), _STARTED
+        elif turn.role == "user":
             offset = _find(facts, e.RunStarted, "run", turn.run)
         else:
             cause = e.TurnStarted if turn.status == "streaming" else e.TurnEnded
             offset = _find(facts, cause, "turn", turn.turn)
         shown = show.turn_of(turn, "operator")
-        self._note(offset, _TURN, f"turn.{turn.status}", str(turn.turn), turn.run, shown)
+        self._note(offset, rank, f"turn.{turn.status}", str(turn.turn), turn.run, shown)
 
     def _note_run(self, run: Run, facts: tuple[e.Fact, ...]) -> None:
         offset = _find(facts, _RUN_CAUSES.get(run.status, e.RunEnded), "run", run.run)
