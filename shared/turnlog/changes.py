@@ -1,6 +1,5 @@
 """Subscribing to changes with FastStream."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from turnlog.core.address import check_id
 from turnlog.core.changes import KINDS, Change
 from turnlog.core.view import Call, Other, Run, Text, Thinking, Turn
 from turnlog.errors import Invalid
+from turnlog.log import objects
 from turnlog.log.changes import OBJECTS, STREAM, subject
 
 __all__ = ["Call", "Change", "Other", "Run", "Text", "Thinking", "Turn", "subscriber"]
@@ -20,7 +20,6 @@ __all__ = ["Call", "Change", "Other", "Run", "Text", "Thinking", "Turn", "subscr
 Handler = TypeVar("Handler", bound=Callable[[Change[Any]], Awaitable[object]])
 
 _PATTERNS = {*KINDS, *(f"{kind.partition('.')[0]}.*" for kind in KINDS), "*.*"}
-_OBJECT_SECONDS = 30
 
 
 class _Named(msgspec.Struct):
@@ -79,9 +78,8 @@ def subscriber(
         if not fnmatchcase(envelope.kind, kind) or tool not in (None, envelope.item.name):
             return None
         if envelope.object:
-            objects = await (await broker.connect()).jetstream().object_store(OBJECTS)
-            stored = await asyncio.wait_for(objects.get(envelope.object), _OBJECT_SECONDS)
-            body = stored.data or b""
+            store = await (await broker.connect()).jetstream().object_store(OBJECTS)
+            body = await objects.read(store, envelope.object)
         change: Change[Any] = _DECODERS[envelope.kind].decode(body)
         return change if tenant in (None, change.tenant) else None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
 
 _SECOND = 1_000_000_000
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
+_RENEW_SECONDS = 0.5
 
 
 class Message(NamedTuple):
@@ -35,6 +37,7 @@ class Cursor:
         self._inbox = broker.nc.new_inbox()
         self._messages: list[Message] = []
         self._delivered = self._credit = 0
+        self._renew_at = 0.0
         self._broken = False
         self._arrived = asyncio.Event()
         # How many messages the stream had after the last one that arrived.
@@ -86,18 +89,29 @@ class Cursor:
 
     async def take(self) -> list[Message]:
         """What has arrived, after waiting up to a second for anything."""
-        if self._credit <= 0:
-            self._credit = _BATCH
-            pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, _SECOND)
-            with reaching_nats():
-                subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._path}"
-                await self._broker.nc.publish(subject, pull, self._inbox)
-        if not (self._messages or self._broken):
+        for _ in range(int((1 + TIMEOUT) / _RENEW_SECONDS)):
+            await self._pull()
+            if self._messages or self._broken:
+                break
             self._arrived.clear()
-            with reaching_nats():
-                async with asyncio.timeout(1 + TIMEOUT):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RENEW_SECONDS):
                     await self._arrived.wait()
+                break
+        else:
+            self._broken = not self._messages
         if self._broken:
             raise Unavailable("A read of the log was interrupted.")
         messages, self._messages = self._messages, []
         return messages
+
+    async def _pull(self) -> None:
+        """NATS can let a pull expire without a word, so each is followed by another before then."""
+        if self._credit > 0 and time.monotonic() < self._renew_at:
+            return
+        self._credit, self._renew_at = _BATCH, time.monotonic() + _RENEW_SECONDS * 0.9
+        pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, _SECOND)
+        with reaching_nats():
+            await self._broker.nc.publish(
+                f"$JS.API.CONSUMER.MSG.NEXT.{self._path}", pull, self._inbox
+            )

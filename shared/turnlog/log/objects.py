@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import io
 from collections.abc import Iterable, Mapping
 
 from nats.js.errors import NotFoundError
+from nats.js.object_store import ObjectStore
 
 from turnlog.core.address import Address
 from turnlog.errors import NotFound
@@ -17,12 +19,17 @@ async def put(broker: Broker, name: str, data: bytes) -> None:
         await (await broker.js.object_store(streams.OBJECTS)).put(name, data)
 
 
+async def read(store: ObjectStore, name: str) -> bytes:
+    # Left to itself the client joins chunks in quadratic time, and waits for ever for lost ones.
+    await asyncio.wait_for(store.get(name, writeinto=(buffer := io.BytesIO())), 30)
+    return buffer.getvalue()
+
+
 async def get(broker: Broker, name: str) -> bytes | None:
     with reaching_nats():
         store = await broker.js.object_store(streams.OBJECTS)
         with contextlib.suppress(NotFoundError):
-            # The client waits for ever for chunks that a restart has dropped.
-            return (await asyncio.wait_for(store.get(name), 30)).data
+            return await read(store, name)
     return None
 
 

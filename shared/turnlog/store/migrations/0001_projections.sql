@@ -33,6 +33,7 @@ create table turnlog.conversations (
 create index on turnlog.conversations (updated_at, id);
 create index on turnlog.conversations (user_id, updated_at, id);
 create index on turnlog.conversations (due_at) where due_at is not null;
+create index on turnlog.conversations (id) where set_aside is not null;
 
 create table turnlog.runs (
     tenant       text collate "C" not null,
@@ -152,3 +153,11 @@ create table turnlog.call_transitions (
     "offset"     integer not null,
     primary key (conversation, tenant, call, step)
 );
+
+-- A third of the default's CPU for a large value. A server can be built without it.
+do $$ begin
+    alter table turnlog.turns alter item set compression lz4;
+    alter table turnlog.blocks alter item set compression lz4, alter text set compression lz4;
+    alter table turnlog.calls alter args set compression lz4, alter result set compression lz4;
+exception when feature_not_supported then null;
+end $$;
