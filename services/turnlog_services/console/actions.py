@@ -7,7 +7,7 @@ from turnlog import wire
 from turnlog.core.events import Decision
 from turnlog.errors import Invalid
 from turnlog_services.console import forms
-from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest
 from turnlog_services.gateway.routes import Id, Text
 
 _C = "/c/{id:str}"
@@ -19,7 +19,7 @@ class DecisionForm(wire.Body):
     comment: wire.Comment = ""
 
 
-@post(f"{_C}/messages", status_code=204)
+@post(f"{_C}/messages", status_code=204, request_max_body_size=MAX_UPLOAD_BYTES)
 async def send(
     request: ApiRequest, id: Id, data: JSONBody[wire.MessageBody], tenant: Text = None
 ) -> None:
@@ -34,6 +34,11 @@ async def cancel(request: ApiRequest, id: Id, run: FromQuery[int], tenant: Text 
 @post(f"{_C}/retry", status_code=204)
 async def retry(request: ApiRequest, id: Id, tenant: Text = None) -> None:
     await request.api.retry(request.user, await request.address(id, tenant))
+
+
+@post(f"{_C}/regenerate", status_code=204)
+async def regenerate(request: ApiRequest, id: Id, run: FromQuery[int], tenant: Text = None) -> None:
+    await request.api.regenerate(request.user, await request.address(id, tenant), run)
 
 
 @post(f"{_C}/feedback", status_code=204)
@@ -64,4 +69,4 @@ async def resolve(
     await request.api.resolve(request.user, await request.address(id, tenant), call, data)
 
 
-HANDLERS = [send, cancel, retry, feedback, decide, resolve]
+HANDLERS = [send, cancel, retry, regenerate, feedback, decide, resolve]

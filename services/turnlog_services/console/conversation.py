@@ -1,4 +1,4 @@
-"""A conversation's page and its stream, and a call on a page of its own."""
+"""A conversation's page, its stream and its files, and a call on a page of its own."""
 
 import asyncio
 from typing import Any
@@ -11,8 +11,8 @@ from turnlog.errors import NotFound
 from turnlog_services.console import session, wording
 from turnlog_services.console.pages import Page, page, tab, transcript_of
 from turnlog_services.console.patches import Patcher
-from turnlog_services.console.transcript import Scene
-from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.console.scene import Scene
+from turnlog_services.gateway.http import ApiRequest, file_response
 from turnlog_services.gateway.routes import Id, Seq, Text
 from turnlog_services.gateway.streams import EventStream
 
@@ -86,4 +86,12 @@ async def value(
     return Response(wording.pretty(found), media_type="text/plain", headers=session.HEADERS)
 
 
-HANDLERS = [conversation, patches, one_call, value]
+@get("/c/{id:str}/files/{file:str}")
+async def attached(request: ApiRequest, id: Id, file: Id, tenant: Text = None) -> Response[bytes]:
+    address = await request.address(id, tenant)
+    response = file_response(*await request.api.file(request.user, address, file))
+    response.headers = session.HEADERS | response.headers
+    return response
+
+
+HANDLERS = [conversation, patches, one_call, value, attached]

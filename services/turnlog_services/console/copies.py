@@ -7,7 +7,7 @@ from turnlog import wire
 from turnlog.errors import Invalid
 from turnlog_services.console import forms, session
 from turnlog_services.console.pages import Page, page, tab, transcript_of
-from turnlog_services.console.transcript import Scene
+from turnlog_services.console.scene import Scene
 from turnlog_services.gateway.copies import MAX_IMPORT_BYTES, download
 from turnlog_services.gateway.copying import Copying
 from turnlog_services.gateway.http import ApiRequest

@@ -10,7 +10,8 @@ from turnlog.core import access
 from turnlog.errors import NotFound
 from turnlog_services.console import session
 from turnlog_services.console.pages import Page, tab
-from turnlog_services.console.transcript import Scene, Transcript
+from turnlog_services.console.scene import Scene
+from turnlog_services.console.transcript import Transcript
 from turnlog_services.console.wording import pretty
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import At, Id, Text

@@ -72,10 +72,10 @@ class Explained(Transcript):
 
     @cached_property
     def _messages(self) -> dict[Key, int]:
-        """The first message that holds each mention."""
+        """The first message on show that holds each mention."""
         return {
             key: block.turn
-            for block in reversed(self.view.blocks)
+            for block in reversed(self.view.transcript)
             if isinstance(block, view.Text) and self.turn_of(block).role == "user"
             for key in holdings(block.text).keys
         }

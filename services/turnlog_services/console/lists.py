@@ -14,7 +14,7 @@ from turnlog.store import search
 from turnlog.store.queries import ConversationFilter
 from turnlog_services.console import forms, session
 from turnlog_services.console.pages import Page, page
-from turnlog_services.console.transcript import Scene
+from turnlog_services.console.scene import Scene
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import Text
 

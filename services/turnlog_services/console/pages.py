@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from litestar import Request, Response
 
-from turnlog.core import access, jsontext, show
+from turnlog.core import access, files, jsontext, show
 from turnlog_services.console import session
 from turnlog_services.console.rendering import ASSETS, ASSETS_VERSION, document
-from turnlog_services.console.transcript import Scene, Transcript, title
-from turnlog_services.gateway.http import ApiRequest, describe, problem
+from turnlog_services.console.scene import Scene
+from turnlog_services.console.transcript import Transcript, title
+from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest, describe, problem
 
 
 class Entry(NamedTuple):
@@ -40,6 +41,8 @@ TABS = [
     Entry("Diff", "/diff"),
 ]
 
+_FILE_LIMITS = {"count": files.MAX_COUNT, "each": files.MAX_BYTES, "body": MAX_UPLOAD_BYTES}
+
 Page = Response[str]
 
 
@@ -56,6 +59,7 @@ def _page(request: Request[Any, Any, Any], template: str, status: int, **values:
         modules=[name for name in ASSETS if name.endswith(".js")],
         navigation=[entry for entry in NAVIGATION if operator or not entry.operators_only],
         tabs=TABS,
+        file_limits=_FILE_LIMITS,
         all_tenants=user is not None and user.tenant == access.ALL_TENANTS,
         **values,
     )

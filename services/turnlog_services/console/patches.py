@@ -1,5 +1,6 @@
 """What a live page is sent: the pieces that changed, and the new end of each growing text."""
 
+from itertools import islice
 from os.path import commonprefix
 
 import msgspec
@@ -7,7 +8,8 @@ import msgspec
 from turnlog.core import show, view
 from turnlog.live.watch import Watch
 from turnlog_services.console.markdown import Growing
-from turnlog_services.console.transcript import Piece, Scene, Transcript, block_id
+from turnlog_services.console.scene import Scene
+from turnlog_services.console.transcript import NO_CUT, Piece, Transcript, block_id
 from turnlog_services.console.wording import PREVIEW
 
 
@@ -34,6 +36,24 @@ class Patch(msgspec.Struct, omit_defaults=True):
     growths: list[Growth] = []
 
 
+def _turns_touched(transcript: Transcript, update: view.Update) -> list[view.Turn]:
+    """A replaced run also loses the notes on its turns that were superseded before."""
+    turns = {turn.turn: turn for turn in update.turns}
+    for run in {turn.run for turn in update.turns if turn.status == "superseded"}:
+        turns |= {turn.turn: turn for turn in transcript.turns_of(transcript.view.runs[run])}
+    return list(turns.values())
+
+
+def _runs_touched(transcript: Transcript, update: view.Update) -> list[int]:
+    changed = {run.run for run in update.runs}
+    runs = changed | {turn.run for turn in update.turns}
+    runs |= {transcript.turn_of(b).run for b in update.blocks if isinstance(b, view.Call)}
+    if changed:
+        # The run that was the last before these loses its Retry and Regenerate.
+        runs.update(islice((run.run for run in transcript.started if run.run not in changed), 1))
+    return sorted(runs)
+
+
 class Patcher:
     """Turns one viewer's updates into patches."""
 
@@ -41,6 +61,8 @@ class Patcher:
         self._scene = scene
         self._transcript: Transcript | None = None
         self._growing: dict[str, tuple[Growing, str]] = {}
+        # The mark of the context's cut that the page has, once that is known.
+        self._cut: Piece | None = None
 
     def event(self, watch: Watch) -> bytes:
         update = watch.take()
@@ -62,10 +84,13 @@ class Patcher:
         patch = Patch(update.seq, transcript.active)
         if update.reset:
             self._growing.clear()
+            self._cut = None
             patch.whole = str(transcript.html())
             return patch
 
-        pieces = [piece for turn in update.turns for piece in transcript.turn(turn)]
+        pieces = [
+            piece for turn in _turns_touched(transcript, update) for piece in transcript.turn(turn)
+        ]
         done = {piece.id for piece in pieces}
         pieces += (transcript.block(b) for b in update.blocks if block_id(b) not in done)
         for piece in pieces:
@@ -73,19 +98,14 @@ class Patcher:
         for delta in update.deltas:
             if block_id(delta) not in done:
                 self._grow(transcript, delta, pieces, patch.growths)
-        for run in self._runs_touched(transcript, update):
+        for run in _runs_touched(transcript, update):
             pieces += transcript.run(shown.runs[run])
+        if update.turns and (cut := transcript.cut()) != self._cut:
+            # A piece is changed in its place, so one that moves is taken away first.
+            pieces += dict.fromkeys([NO_CUT, cut])
+            self._cut = cut
         patch.pieces = [piece._replace(html=str(piece.html)) for piece in pieces]
         return patch
-
-    def _runs_touched(self, transcript: Transcript, update: view.Update) -> list[int]:
-        runs = {run.run for run in update.runs} | {turn.run for turn in update.turns}
-        runs |= {transcript.turn_of(b).run for b in update.blocks if isinstance(b, view.Call)}
-        if update.runs:
-            # The run that started before these is no longer the last, so it loses its Retry.
-            earlier = reversed(transcript.view.runs[: update.runs[0].run])
-            runs.add(next((run.run for run in earlier if run.text is None), update.runs[0].run))
-        return sorted(runs)
 
     def _grow(
         self, transcript: Transcript, delta: view.Delta, pieces: list[Piece], growths: list[Growth]

@@ -14,7 +14,7 @@ from turnlog.store.period import Period
 from turnlog_services.console import forms, plots, session
 from turnlog_services.console.inquiries import inquiry
 from turnlog_services.console.pages import Page, page
-from turnlog_services.console.transcript import Scene
+from turnlog_services.console.scene import Scene
 from turnlog_services.gateway.evidence import audit_file
 from turnlog_services.gateway.http import ApiRequest
 

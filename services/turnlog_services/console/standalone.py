@@ -7,7 +7,8 @@ from markupsafe import Markup
 
 from turnlog.core.view import View
 from turnlog_services.console.rendering import ASSETS, document
-from turnlog_services.console.transcript import Scene, Transcript, title
+from turnlog_services.console.scene import Scene
+from turnlog_services.console.transcript import Transcript, title
 
 
 def page(view: View) -> str:

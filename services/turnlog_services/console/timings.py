@@ -9,6 +9,8 @@ from turnlog.core import view
 from turnlog_services.console.wording import between
 
 _KINDS = {"awaiting_approval": "approval", "running": "tool"}
+# A call that runs elsewhere is queued until its result comes.
+_OUTSIDE_KINDS = _KINDS | {"queued": "tool"}
 
 
 class Span(NamedTuple):
@@ -39,8 +41,9 @@ def waterfall(run: view.Run, turns: list[view.Turn], calls: list[view.Call]) -> 
         yield Row(f"Model, turn {turn.turn}", spans)
         for call in calls:
             if call.turn == turn.turn:
-                steps = [(a, b) for a, b in pairwise(call.history) if a.state in _KINDS]
-                yield Row(call.name, [span(_KINDS[a.state], a.at, b.at) for a, b in steps])
+                kinds = _OUTSIDE_KINDS if call.executor == "external" else _KINDS
+                steps = [(a, b) for a, b in pairwise(call.history) if a.state in kinds]
+                yield Row(call.name, [span(kinds[a.state], a.at, b.at) for a, b in steps])
 
     answers = [turn for turn in turns if turn.role == "assistant"]
     rows = [row for turn in answers for row in rows_of(turn) if row.spans]

@@ -2,67 +2,19 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from turnlog.core import access, view
-from turnlog.core.conversation import Conversation
-from turnlog.core.events import Forked, User
+from turnlog.core import view
 from turnlog_services.console.rendering import components
+from turnlog_services.console.scene import Scene
+from turnlog_services.console.setbacks import setbacks
 from turnlog_services.console.timings import waterfall
 
 _RUN, _TURN = attrgetter("run"), attrgetter("turn")
-
-
-@dataclass(frozen=True)
-class Scene:
-    """Who is looking at which conversation. It picks the controls to offer, and guards nothing."""
-
-    id: str
-    # None on a page that has no server behind it.
-    user: User | None = None
-    tenant: str | None = None
-    # The viewer is the conversation's own user.
-    mine: bool = False
-    # It shows the present, so it can be acted on.
-    live: bool = False
-    timings: bool = False
-    # The calls that wait for the viewer's decision.
-    owned: frozenset[str] = frozenset()
-    fork: Forked | None = None
-    imported: bool = False
-
-    def within(self, c: Conversation) -> "Scene":
-        """With what the conversation now says of the viewer and of itself."""
-        if (user := self.user) is None:
-            return self
-        return replace(
-            self,
-            mine=access.is_user(c, user),
-            owned=frozenset(call.id for call in c.open_calls if access.owns(c, call, user)),
-            fork=c.head.fork,
-            imported=c.head.imported_runs > 0,
-        )
-
-    def of(self, id: str) -> "Scene":
-        """The same viewer's, of another conversation in the tenant."""
-        return Scene(id, self.user, self.tenant)
-
-    @property
-    def operator(self) -> bool:
-        return self.user is not None and access.is_operator(self.user)
-
-    def url(self, path: str = "", **query: object) -> str:
-        if self.user and self.user.tenant == access.ALL_TENANTS:
-            query["tenant"] = self.tenant
-        return f"/c/{self.id}{path}" + (f"?{urlencode(query)}" if query else "")
-
-    def decides(self, call: view.Call) -> bool:
-        return self.live and call.state == "awaiting_approval" and call.id in self.owned
 
 
 class Piece(NamedTuple):
@@ -73,26 +25,22 @@ class Piece(NamedTuple):
     html: str
 
 
-class Setback(NamedTuple):
-    """A tool that failed in a run, and what succeeded in a later turn: itself, or else another."""
-
-    name: str
-    times: int
-    then: str | None
-
-
-def setbacks(calls: list[view.Call]) -> Iterator[Setback]:
-    failed: dict[str, list[int]] = {}
-    for call in calls:
-        if (call.state == "failed" or call.reason == "timeout") and not call.may_have_run:
-            failed.setdefault(call.name, []).append(call.turn)
-    for name, turns in failed.items():
-        later = [call.name for call in calls if call.state == "succeeded" and call.turn > turns[-1]]
-        yield Setback(name, len(turns), name if name in later else next(iter(later), None))
+NO_CUT = Piece(-1, "cut", "")
 
 
 def block_id(block: view.Block | view.Delta) -> str:
     return f"b{block.turn}-{block.index}"
+
+
+def _started(call: view.Call) -> bool:
+    # Whoever runs a call elsewhere never says when they begin.
+    begun = "queued" if call.executor == "external" else "running"
+    return any(step.state == begun for step in call.history)
+
+
+def _replaced(turns: list[view.Turn]) -> bool:
+    """Whether a run was edited or regenerated. A turn that merely broke off has an error."""
+    return any(turn.status == "superseded" and turn.error is None for turn in turns)
 
 
 class Transcript:
@@ -101,13 +49,16 @@ class Transcript:
         self._make = components("transcript.html")
 
     def html(self) -> Markup:
+        cut = self.cut()
         sections = (
-            self._make.section(run.run, Markup("".join(p.html for p in self._pieces(run))))
+            self._make.section(run.run, Markup("".join(p.html for p in self._pieces(run, cut))))
             for run in self.view.runs
         )
         return Markup("".join(sections))
 
-    def _pieces(self, run: view.Run) -> Iterator[Piece]:
+    def _pieces(self, run: view.Run, cut: Piece) -> Iterator[Piece]:
+        if cut.run == run.run:
+            yield cut
         for turn in self.turns_of(run):
             yield from self.turn(turn)
         yield from self.run(run)
@@ -125,55 +76,93 @@ class Transcript:
         return self.view.turns[bisect_left(self.view.turns, block.turn, key=_TURN)]
 
     @property
-    def current(self) -> view.Run | None:
-        """The run that started last."""
-        return next((run for run in reversed(self.view.runs) if run.text is None), None)
+    def started(self) -> Iterator[view.Run]:
+        """The runs that have begun, the last first."""
+        return (r for r in reversed(self.view.runs) if r.text is None and r.status != "queued")
 
     @property
     def active(self) -> int | None:
-        run = self.current
-        return run.run if run and run.status in ("running", "waiting") else None
+        return next((run.run for run in self.started if run.ended_at is None), None)
+
+    def cut(self) -> Piece:
+        """The line above which the model was given nothing, the last time that it was asked."""
+        turns = reversed(self.view.turns)
+        last = next((t for t in turns if t.role == "assistant" and t.status != "superseded"), None)
+        if last is None or last.context_from is None:
+            return NO_CUT
+        return Piece(self.view.turns[last.context_from].run, NO_CUT.id, self._make.cut(NO_CUT.id))
+
+    def _stays(self, block: view.Block) -> bool:
+        """Replacing a turn does not undo its effects, so it must not hide them."""
+        harmless = self.scene.harmless
+        return isinstance(block, view.Call) and _started(block) and block.id not in harmless
+
+    def _draw(self, block: view.Block, turn: view.Turn, id: str, *, stayed: bool = False) -> Markup:
+        if isinstance(block, view.Call):
+            return Markup(components("card.html").card(block, self.scene, id, stayed))
+        return Markup(self._make.block(block, turn, id, self.scene))
 
     def block(self, block: view.Block) -> Piece:
-        turn, html = self.turn_of(block), ""
-        if turn.status != "superseded":
-            if isinstance(block, view.Call):
-                html = components("card.html").card(block, self.scene, block_id(block))
-            else:
-                html = self._make.block(block, turn, block_id(block))
-        return Piece(turn.run, block_id(block), html)
+        turn, id = self.turn_of(block), block_id(block)
+        superseded = turn.status == "superseded"
+        shown = not superseded or self._stays(block)
+        return Piece(turn.run, id, self._draw(block, turn, id, stayed=superseded) if shown else "")
 
     def turn(self, turn: view.Turn) -> Iterator[Piece]:
-        yield from map(self.block, self.blocks_of(turn))
-        id = f"t{turn.turn}"
-        usual = turn.status in ("streaming", "complete") and turn.stop_reason != "refusal"
-        yield Piece(turn.run, id, "" if usual else self._make.turn_note(turn, id))
+        blocks, id = self.blocks_of(turn), f"t{turn.turn}"
+        yield from map(self.block, blocks)
+        if turn.status == "superseded":
+            noted = not _replaced(self.turns_of(self.view.runs[turn.run]))
+        else:
+            noted = turn.status not in ("streaming", "complete") or turn.stop_reason == "refusal"
+        yield Piece(turn.run, id, self._make.turn_note(turn, id, bool(blocks)) if noted else "")
 
     def run(self, run: view.Run) -> Iterator[Piece]:
         """What a run shows besides its turns: a message that has no turn yet, and its outcome."""
         id = f"q{run.run}"
         yield Piece(run.run, id, "" if run.text is None else self._make.queued(run, id))
-        turns = self.turns_of(run)
-        kept = [turn for turn in turns if turn.status != "superseded"]
+        turns, id = self.turns_of(run), f"o{run.run}"
+        kept = [turn for turn in turns if turn.error is None or turn.status != "superseded"]
         calls = [b for turn in kept for b in self.blocks_of(turn) if isinstance(b, view.Call)]
-        waiting = [call for call in calls if call.state == "awaiting_approval"]
-        id = f"o{run.run}"
-        outcome = self._make.outcome(
-            run,
-            id,
-            self.scene,
-            model=turns[-1].model if turns else None,
-            setbacks=setbacks(calls),
-            doubtful=[call for call in calls if call.may_have_run and not call.resolutions],
-            waiting=waiting,
-            last=run is self.current,
-        )
-        yield Piece(run.run, id, outcome)
+        if _replaced(turns):
+            yield Piece(run.run, id, self._folded(run, id, turns, calls))
+        else:
+            summary = self._summary(run, turns, calls, self.scene)
+            yield Piece(run.run, id, self._make.outcome(run, id, summary))
         if self.scene.timings and (chart := waterfall(run, turns, calls)):
             yield Piece(run.run, f"w{run.run}", self._make.timings(chart, f"w{run.run}"))
+
+    def _summary(
+        self, run: view.Run, turns: list[view.Turn], calls: list[view.Call], scene: Scene
+    ) -> Markup:
+        summary: Markup = self._make.summary(
+            run,
+            scene,
+            turn=turns[-1] if turns else None,
+            setbacks=setbacks(calls),
+            doubtful=[call for call in calls if call.may_have_run and not call.resolutions],
+            waiting=[c for c in calls if c.state == "awaiting_approval" or c.waits_for],
+            last=run is next(self.started, None),
+        )
+        return summary
+
+    def _folded(
+        self, run: view.Run, id: str, turns: list[view.Turn], calls: list[view.Call]
+    ) -> Markup:
+        """A replaced run's outcome, with what it had shown folded into it."""
+        gone = [turn for turn in turns if turn.status == "superseded"]
+        blocks = (
+            self._draw(block, turn, f"old-{block_id(block)}")
+            for turn in gone
+            for block in self.blocks_of(turn)
+            if not self._stays(block)
+        )
+        summary = self._summary(run, turns, calls, replace(self.scene, live=False))
+        html = Markup("".join(blocks))
+        return Markup(self._make.replaced(run, id, gone[0].role == "user", html, summary))
 
 
 def title(shown: view.View) -> str:
     first = shown.blocks[0] if shown.blocks else None
     asked = isinstance(first, view.Text) and shown.turns[0].role == "user"
-    return first.text[:120] if asked and isinstance(first, view.Text) else shown.id
+    return (first.text[:120].strip() if asked and isinstance(first, view.Text) else "") or shown.id

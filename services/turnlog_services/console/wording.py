@@ -23,7 +23,7 @@ _REASONS = {
     "truncated": "cut off by the token limit",
     "tool_error": "the tool raised an error",
     "needs_approval": "it now needs approval",
-    "expired": "nobody decided in time",
+    "expired": "nobody answered in time",
     "timeout": "timed out",
     "user": "stopped",
     "interrupted": "its turn broke off",
@@ -33,6 +33,8 @@ _REASONS = {
 _MATCHED_WORDS, _COMPARED = 400, 20_000
 _WORD = re.compile(r"\w+\s*|\W")
 _UNUSUAL = re.compile(r"[^\n -~]")
+# Letters, marks and signs that draw nothing: fillers, and selectors that can carry a hidden text.
+_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*"(?::|(?=,?$)))', re.MULTILINE)
 
 
@@ -43,6 +45,10 @@ def state(name: str) -> str:
 def status(name: str) -> str:
     """Of a run."""
     return "Stopped" if name == "cancelled" else name.capitalize()
+
+
+def outcome(run: view.Run) -> str:
+    return "Stopping" if run.stopping else status(run.status)
 
 
 def reason(name: str) -> str:
@@ -60,6 +66,10 @@ def duration(ms: float) -> str:
         return f"{ms / 1000:.1f}s"
     minutes, seconds = divmod(round(ms / 1000), 60)
     return f"{minutes}m {seconds}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60}m"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{max(count / 1e3, 1):.0f} kB"
 
 
 def count(number: float | None) -> str:
@@ -105,7 +115,9 @@ def between(start: datetime, end: datetime) -> float:
 
 
 def _spell_out(found: re.Match[str]) -> str:
-    hidden = unicodedata.category(found[0]) in ("Cf", "Cc", "Co", "Zl", "Zp")
+    hidden = unicodedata.category(found[0]) in ("Cf", "Cc", "Co", "Zl", "Zp") or _BLANK.match(
+        found[0]
+    )
     return json.dumps(found[0])[1:-1] if hidden else found[0]
 
 
@@ -138,11 +150,8 @@ def coloured(text: str) -> Markup:
 def brief(call: view.Call) -> str:
     """A call's arguments on one line."""
     if call.args is None:
-        return call.args_text[:120]
-    pairs = (
-        f"{name[:60]}: {(value if isinstance(value, str) else json.dumps(value))[:120]}"
-        for name, value in islice(call.args.items(), 6)
-    )
+        return visible(call.args_text[:120])
+    pairs = (f"{name[:60]}: {compact(value)[:120]}" for name, value in islice(call.args.items(), 6))
     return visible(", ".join(pairs))
 
 

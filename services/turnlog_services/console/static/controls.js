@@ -5,7 +5,7 @@ import { Refused, explain, pause, post, request, trouble } from "./server.js";
 
 const MORE = 100_000;
 
-async function act(control, body, send = post) {
+export async function act(control, body, send = post) {
   if (control.ariaBusy) return false;
   const problem = control.querySelector(".problem");
   problem?.replaceChildren();
@@ -26,20 +26,6 @@ async function act(control, body, send = post) {
   return true;
 }
 
-// A message keeps its id until it is known to have arrived, so that sending it again is safe.
-let draft = {};
-
-async function send(form, fields) {
-  if (draft.text !== fields.text || draft.agent !== fields.agent) {
-    draft = { ...fields, id: crypto.getRandomValues(new Uint32Array(3)).join("-") };
-  }
-  if (!(await act(form, draft))) return;
-  draft = {};
-  const box = form.elements.text;
-  if (box.value.startsWith(fields.text)) box.value = box.value.slice(fields.text.length);
-  dispatchEvent(new Event("sent"));
-}
-
 function upload(form, { file, ...query }) {
   const limit = Number(form.elements.file.dataset.limit);
   if (file.size > limit) throw new Refused(413, `The file is larger than the limit of ${limit} bytes.`);
@@ -48,15 +34,14 @@ function upload(form, { file, ...query }) {
 
 addEventListener("submit", (event) => {
   const form = event.target;
-  if (!form.dataset.post) return;
+  if (!form.matches("[data-post]:not(.composer)")) return;
   event.preventDefault();
   const fields = Object.fromEntries(new FormData(form, event.submitter));
   // Numbers and truth values, which a form has as text.
   for (const name of Object.keys(fields)) {
     if (form.querySelector(`[name=${name}][data-json]`)) fields[name] = JSON.parse(fields[name]);
   }
-  if (form.matches(".composer")) send(form, fields);
-  else if (fields.file) act(form, fields, () => upload(form, fields));
+  if (fields.file) act(form, fields, () => upload(form, fields));
   else act(form, fields);
 });
 
@@ -90,8 +75,8 @@ addEventListener("click", (event) => {
   const source = event.target.closest("a.evidence[href^='#']");
   byId(source?.hash.slice(1))?.querySelector("details")?.setAttribute("open", "");
   const button = event.target.closest("button");
-  // A decided card shrinks, so the second half of a double click could land on another's button.
-  if (button?.name === "decision" && event.detail > 1) event.preventDefault();
+  // A button goes once it has acted, so the second half of a double click could land on another.
+  if (button?.matches("[name], [data-post]") && event.detail > 1) return event.preventDefault();
   if (button?.dataset.post) act(button, JSON.parse(button.dataset.body ?? "{}"));
   if (button?.dataset.edit) edit(button.form, button.dataset.edit === "on");
   if (button?.dataset.more) {
@@ -105,10 +90,6 @@ addEventListener("click", (event) => {
 addEventListener("keydown", (event) => {
   const { target, key } = event;
   if (event.isComposing) return;
-  if (key === "Enter" && !event.shiftKey && target.matches(".composer textarea")) {
-    event.preventDefault();
-    target.form.requestSubmit();
-  }
   if (key === "Escape" && target.matches("[data-editing] textarea")) edit(target.form, false);
 });
 

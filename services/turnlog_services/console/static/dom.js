@@ -3,12 +3,15 @@
 
 export const byId = (id) => document.getElementById(id);
 
-const times = new Intl.DateTimeFormat(undefined, {
-  year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
-});
+const PARTS_OF_TIME = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" };
+const thisYear = new Intl.DateTimeFormat(undefined, PARTS_OF_TIME);
+const anyYear = new Intl.DateTimeFormat(undefined, { ...PARTS_OF_TIME, year: "numeric" });
 
 export function localize(root) {
-  for (const time of root.querySelectorAll("time")) time.textContent = times.format(new Date(time.dateTime));
+  for (const time of root.querySelectorAll("time")) {
+    const at = new Date(time.dateTime);
+    time.textContent = (at.getFullYear() === new Date().getFullYear() ? thisYear : anyYear).format(at);
+  }
   return root;
 }
 

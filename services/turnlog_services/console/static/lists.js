@@ -11,10 +11,17 @@ async function refresh(entries) {
   for (const entry of entries.querySelectorAll(".entry")) {
     let wanted = page.getElementById(entry.id);
     if (!wanted && !SETTLED.includes(entry.querySelector(".card").dataset.state)) {
-      wanted = (await fetchPage(entry.dataset.source)).getElementById(entry.id);
+      try {
+        wanted = (await fetchPage(entry.dataset.source)).getElementById(entry.id);
+      } catch (error) {
+        if (error.status !== 404) throw error;
+        // Its conversation was erased.
+        entry.remove();
+      }
     }
     if (wanted) morph(entry, wanted);
   }
+  if (!entries.children.length) entries.append(...page.querySelectorAll(".empty"));
   for (const entry of page.querySelectorAll(".entry")) {
     if (byId(entry.id)) continue;
     entries.querySelector(".empty")?.remove();

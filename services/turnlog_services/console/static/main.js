@@ -1,3 +1,4 @@
+import { compose } from "./composer.js";
 import "./controls.js";
 import { byId, localize } from "./dom.js";
 import { keepCurrent, searchOn } from "./lists.js";
@@ -24,6 +25,7 @@ tabs.onmessage = ({ data }) => {
 if (actor) {
   const dock = document.querySelector("[data-patches]");
   if (dock) follow(dock);
+  document.querySelectorAll(".composer").forEach(compose);
   if (byId("entries")) keepCurrent(byId("entries"));
   if (byId("scrubber")) scrub(byId("scrubber"));
   searchOn();

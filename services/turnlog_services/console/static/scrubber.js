@@ -7,7 +7,7 @@ function reveal() {
   const events = byId("events");
   const chosen = events.querySelector(":target.now") ?? events.querySelector(".now");
   events.scrollTop = chosen.offsetTop - events.clientHeight / 3;
-  [...byId("transcript").querySelectorAll(".outcome")].at(-1).scrollIntoView({ block: "nearest" });
+  [...byId("transcript").querySelectorAll("[data-run]")].at(-1).scrollIntoView({ block: "nearest" });
 }
 
 export function scrub(slider) {
