@@ -249,9 +249,21 @@ class Client(Connection):
         async with self.open("GET", _path(conversation, "export")) as response:
             return await response.read()
 
-    async def import_file(self, data: bytes, *, id: str | None = None) -> wire.Copied:
-        """Load what `export` gave, under its own id unless `id` is given."""
-        return await self.request("POST", "/v1/imports", wire.Copied, data, id=id)
+    async def import_file(
+        self,
+        data: bytes,
+        *,
+        id: str | None = None,
+        format: wire.HistoryFormat | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+    ) -> wire.Copied:
+        """Load what `export` gave, under its own id unless `id` is given.
+
+        With a `format`, load a history of messages as a conversation of `user` with `agent`.
+        """
+        query = {"id": id, "from": format, "user": user, "agent": agent}
+        return await self.request("POST", "/v1/imports", wire.Copied, data, **query)
 
     async def explain(self, conversation: str) -> Explanation:
         """What backs the identifiers, amounts and dates in each answer."""

@@ -49,6 +49,11 @@ class Settings:
     changes_days: float = CHANGES_DAYS
     # The pages that may call the API from a browser.
     cors_origins: tuple[str, ...] = ()
+    # Where the recording proxy sends requests.
+    proxy_anthropic_url: str = field(default="https://api.anthropic.com", repr=False)
+    proxy_openai_url: str = field(default="https://api.openai.com/v1", repr=False)
+    # How long a proxied call waits for the request that has its result.
+    proxy_result_seconds: float = 600
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
@@ -63,6 +68,11 @@ class Settings:
                 raise TurnlogError(f"{variable} must be a positive number, and is {given!r}.")
             return value
 
+        def upstream(provider: str) -> str:
+            own = f"proxy_{provider}_url"
+            given = environ.get(f"TURNLOG_{own.upper()}")
+            return given or environ.get(f"{provider.upper()}_BASE_URL") or str(getattr(cls, own))
+
         return cls(
             nats_url=required("TURNLOG_NATS_URL", environ),
             database_url=required("TURNLOG_DATABASE_URL", environ),
@@ -72,4 +82,7 @@ class Settings:
             idle_seconds=positive("idle_seconds"),
             changes_days=positive("changes_days"),
             cors_origins=_origins(environ.get("TURNLOG_CORS_ORIGINS", "")),
+            proxy_anthropic_url=upstream("anthropic"),
+            proxy_openai_url=upstream("openai"),
+            proxy_result_seconds=positive("proxy_result_seconds"),
         )

@@ -1,5 +1,6 @@
 """The bodies of the HTTP API, besides the view. The gateway and the client share them."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,15 @@ from turnlog.core.items import RunStatus
 from turnlog.core.runs import WhenBusy
 
 Comment = Annotated[str, Meta(max_length=10_000)]
+
+# The formats of the message histories that can be imported.
+HistoryFormat = Literal["anthropic", "openai-chat"]
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def traceparent_of(header: str) -> str | None:
+    return header if _TRACEPARENT.fullmatch(header) else None
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):

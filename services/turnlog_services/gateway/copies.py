@@ -1,10 +1,13 @@
 """The routes that export, import and fork."""
 
+from typing import Annotated
+
 from litestar import Response, get, post
 from litestar.handlers import HTTPRouteHandler
-from litestar.params import FromPath, FromQuery, JSONBody
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from turnlog import export, wire
+from turnlog.errors import Invalid
 from turnlog_services.gateway.copying import Copying
 from turnlog_services.gateway.http import ApiRequest
 
@@ -27,11 +30,26 @@ async def get_export(request: ApiRequest, id: Id, tenant: Text = None) -> Respon
 
 
 @post("/imports", status_code=200, request_max_body_size=MAX_IMPORT_BYTES)
-async def post_import(request: ApiRequest, id: Text = None, tenant: Text = None) -> wire.Copied:
-    """Load the export in the body, under its own id or as `id`. For operators."""
+async def post_import(
+    request: ApiRequest,
+    format: Annotated[wire.HistoryFormat | None, QueryParameter(name="from")] = None,
+    id: Text = None,
+    user: Text = None,
+    agent: Text = None,
+    tenant: Text = None,
+) -> wire.Copied:
+    """Load the export in the body, under its own id or as `id`. For operators.
+
+    With `from`, the body is a history of messages, which becomes a conversation of `user` (by
+    default the caller) with `agent` (by default the app's first).
+    """
     copying = Copying(request.api, request.user)
     # Before a body of this size is read.
     copying.require_operator()
+    if format:
+        return await copying.import_history(await request.body(), format, id, tenant, user, agent)
+    if user or agent:
+        raise Invalid("An export names its own user and agent. Those options need `from`.")
     return await copying.import_file(await request.body(), id, tenant)
 
 

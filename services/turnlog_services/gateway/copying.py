@@ -3,19 +3,28 @@
 import asyncio
 import secrets
 
+import msgspec
 from msgspec.structs import replace
 
-from turnlog import export, wire
+from turnlog import clock, export, history_file, wire
 from turnlog.core import access, copies, files
 from turnlog.core import events as e
-from turnlog.core.address import Address
+from turnlog.core.address import DEFAULT_TENANT, Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.fold import Fold
 from turnlog.errors import Conflict, Forbidden, Invalid
 from turnlog.live.copier import write_copy
 from turnlog.providers import open_reader
 from turnlog.store.rows import Rows
+from turnlog.tokens import Name
 from turnlog_services.gateway.api import Api
+
+
+def _subject(name: str) -> str:
+    try:
+        return str(msgspec.convert(name, Name))
+    except ValueError:
+        raise Invalid("`user` is not a subject that a token could have.") from None
 
 
 class Copying:
@@ -39,6 +48,11 @@ class Copying:
     async def import_file(self, data: bytes, id: str | None, tenant: str | None) -> wire.Copied:
         """Into the caller's tenant. An operator of all gets the file's, unless they name one."""
         self.require_operator()
+        if not export.is_export(data) and b'"role"' in data:
+            raise Invalid(
+                "Line 1: this is not a file that `turnlog export` wrote. For a history of "
+                "messages, give its format: --from anthropic, or --from openai-chat."
+            )
         file = await asyncio.to_thread(export.read, data)
         tenant = self._api.tenant(self._user, tenant) or file.address.tenant
         address = Address(tenant, file.address.conversation if id is None else id)
@@ -58,6 +72,26 @@ class Copying:
             return wire.Copied(address.tenant, address.conversation, created=False)
         started = e.CopyStarted("import", self._user.subject, digest)
         return await self._write(address, started, records, closing, file.contents)
+
+    async def import_history(
+        self,
+        data: bytes,
+        format: wire.HistoryFormat,
+        id: str | None,
+        tenant: str | None,
+        subject: str | None,
+        agent: str | None,
+    ) -> wire.Copied:
+        self.require_operator()
+        tenant = self._api.tenant(self._user, tenant) or DEFAULT_TENANT
+        served = self._api.app.agent(agent or next(iter(self._api.app.agents)))
+        user = e.User(_subject(subject or self._user.subject), tenant)
+        message = e.MessageReceived(0, "", served.name, user, served.max_turns)
+        file = await asyncio.to_thread(history_file.read, data, format, message, clock.now())
+        address = Address(tenant, f"import-{file.digest[:12]}" if id is None else id)
+        started = e.CopyStarted("import", self._user.subject, file.digest)
+        closing = copies.settle(file.fold.conversation)
+        return await self._write(address, started, file.records, closing, file.contents)
 
     async def _is_whole(self, address: Address) -> bool:
         async with self._api.conversations.hold(address) as replica:

@@ -18,6 +18,8 @@ from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
 from turnlog_services.metrics import Metrics
+from turnlog_services.proxy.recorder import Recorder
+from turnlog_services.proxy.relay import Proxy
 
 _CORS_HEADERS = ["authorization", "content-type", "last-event-id", "traceparent", "user-agent"]
 
@@ -60,15 +62,20 @@ class _Server(uvicorn.Server):
 async def serving(
     gateway: Gateway, metrics: Metrics, listener: socket.socket, *, api: bool
 ) -> AsyncIterator[None]:
+    app, settings = application(gateway, metrics, api=api), gateway.settings
+    recorder = Recorder(gateway.api.conversations, settings)
+    proxy = Proxy(app, settings, gateway.authenticate, recorder) if api else None
     config = uvicorn.Config(
-        application(gateway, metrics, api=api),
+        proxy or app,
         http="httptools",
         ws="none",
         lifespan="off",
         log_config=None,
         log_level="error",
         access_log=False,
+        # A proxied response has the provider's.
         server_header=False,
+        date_header=False,
         # Longer than load balancers keep theirs, so that they close first.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
@@ -84,3 +91,5 @@ async def serving(
         gateway.streams.close()
         server.should_exit = True
         await served
+        if proxy:
+            await proxy.close()

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from turnlog.core.conversation import Conversation
-from turnlog.core.events import User
+from turnlog.core.events import PROGRAM, User
 from turnlog.core.items import Call
 from turnlog.errors import Forbidden, NotFound
 
@@ -31,7 +31,7 @@ def _same(one: User, other: User) -> bool:
 
 def owner_names(user: User) -> list[str]:
     """The values of `Approval.owner` that mean this user."""
-    roles = [role for role in user.roles if not role.startswith("user:")]
+    roles = [role for role in user.roles if not role.startswith("user:") and role != PROGRAM]
     return roles if user.tenant == ALL_TENANTS else [*roles, f"user:{user.subject}"]
 
 

@@ -81,8 +81,8 @@ class Assembly:
             self.conversation.touch(call)
 
     def _executor(self, name: str, executor: Executor) -> Executor:
-        outside = executor == "dispatcher" and name in self.turn.external_tools
-        return "external" if outside else executor
+        outside = name in self.turn.external_tools or self.conversation.head.proxied
+        return "external" if outside and executor == "dispatcher" else executor
 
     def append(self, block: Block, text: str) -> None:
         """Add to a block's text or arguments. `text` must hold no lone surrogate."""
@@ -143,6 +143,9 @@ class Reader(Protocol):
     """Turns one response's frames into block operations. It raises on no input."""
 
     def read(self, frames: list[bytes]) -> None: ...
+
+    def read_response(self, response: dict[str, Any]) -> None:
+        """Take a whole response that came in no frame."""
 
     def ending(self) -> Ending: ...
 

@@ -30,6 +30,11 @@ class Head(Struct, omit_defaults=True):
     # How many runs, from the first, came from a file.
     imported_runs: int = 0
     fork: Forked | None = None
+    held_until: int | None = None
+
+    @property
+    def proxied(self) -> bool:
+        return self.held_until is not None
 
     @property
     def origin(self) -> Origin | None:
@@ -155,4 +160,5 @@ class Conversation:
             return None
         if self.active.stop:
             return self.active.stop.deadline
-        return min(filter(None, (call.due_at for call in self.open_calls)), default=None)
+        waits = filter(None, (call.due_at for call in self.open_calls))
+        return min(waits, default=self.head.held_until)

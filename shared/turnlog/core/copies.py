@@ -72,6 +72,8 @@ def settle(c: Conversation) -> list[e.Fact]:
 
 def fork_point(c: Conversation, turn: int) -> int:
     """The last record that a fork from `turn` copies. A user's turn is kept, and answered anew."""
+    if c.head.proxied:
+        raise Conflict("This conversation is recorded by the proxy, and has no agent to ask again.")
     if not 0 <= turn < len(c.turns):
         raise NotFound(f"There is no turn {turn}. The turns are 0 to {len(c.turns) - 1}.")
     return c.turns[turn].started_seq - (c.turns[turn].role == "assistant")

@@ -19,6 +19,9 @@ def decide(c: Conversation, command: Command, now: int) -> list[e.Fact]:
     """The command's facts and what follows from them. One record holds both, so no crash can
     leave a run that nobody will carry on."""
     facts = command(c, now)
+    if c.head.proxied or (facts and isinstance(facts[0], e.ProxyHeld)):
+        # Its program carries it on.
+        return facts
     if facts and c.active:
         facts = facts + _carry_on(c, c.active, facts)
     if facts and (c.active is None or c.active.run in _ended(facts)):

@@ -24,6 +24,8 @@ Source = Literal["recorded", "changed"]
 RunReason = Literal[
     "user", "interrupted", "provider_error", "turn_limit", "agent_error", "log_restored"
 ]
+# The runner of a call that a program with its own loop makes. No token can stand for it.
+PROGRAM = "the program"
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -110,6 +112,9 @@ class RequestChange(Value, frozen=True):
     drop: int = 0
     keep: int = 0
     add: tuple[str, ...] = ()
+    # Messages that earlier turns added: their place in the request, the first of them, how many.
+    reuse: tuple[tuple[int, int, int], ...] = ()
+    gap: int = 0
 
 
 def _snake_case(name: str) -> str:
@@ -183,7 +188,8 @@ class TurnStarted(BaseFact, frozen=True):
     worker: str
     format: Format
     model: str
-    request: RequestChange
+    # None for an answer that only a later request tells of.
+    request: RequestChange | None
     private_tools: tuple[str, ...] = ()
     show_thinking: bool = True
     prices: tuple[Price, ...] = ()
@@ -203,6 +209,18 @@ class TurnEnded(BaseFact, frozen=True):
     detail: str | None = None
     # The provider refused something of the earlier turns, which later requests leave out.
     blame: Blame | None = None
+
+
+class AnswerRecalled(BaseFact, frozen=True):
+    """In place of frames: the open turn as a history of messages has it, as a whole response."""
+
+    response: dict[str, Any]
+
+
+class ProxyHeld(BaseFact, frozen=True):
+    """The proxy records this conversation. With no call to wait for, its run is lost at `until`."""
+
+    until: int
 
 
 class CallFact(BaseFact, frozen=True):
@@ -337,6 +355,8 @@ Fact = (
     | TurnRequested
     | TurnStarted
     | TurnEnded
+    | AnswerRecalled
+    | ProxyHeld
     | CallProposed
     | CallQueued
     | ApprovalRequested

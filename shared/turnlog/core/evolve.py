@@ -1,7 +1,9 @@
 """What each fact does to a conversation."""
 
 import contextlib
+from collections.abc import Callable
 from hashlib import blake2b
+from typing import Any
 
 from turnlog.core import copies, usage
 from turnlog.core import events as e
@@ -10,8 +12,11 @@ from turnlog.core.items import Approval, Block, Call, Resolution, Run, Turn
 from turnlog.core.lifecycle import Reason
 from turnlog.errors import NotFound
 
+# Reads a whole response into the open turn, citing the event at an offset.
+Recall = Callable[[Conversation, dict[str, Any], int], object]
 
-def evolve(c: Conversation, record: e.Facts) -> None:
+
+def evolve(c: Conversation, record: e.Facts, recall: Recall) -> None:
     head = c.head
     head.seq = head.facts_seq = record.seq
     head.at, head.facts_id = record.at, record.id
@@ -24,6 +29,10 @@ def evolve(c: Conversation, record: e.Facts) -> None:
             _evolve_turn(c, fact, offset, record)
         elif isinstance(fact, e.CopyStarted | e.CopyEnded | e.Forked):
             _evolve_copy(c, fact)
+        elif isinstance(fact, e.AnswerRecalled):
+            recall(c, fact.response, offset)
+        elif isinstance(fact, e.ProxyHeld):
+            head.held_until = fact.until
         else:
             _evolve_run(c, fact, offset)
     if run := c.active:

@@ -1,6 +1,8 @@
 """The one fold. The live view, a reload, a replay and the Postgres rows all come from here."""
 
 from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -76,7 +78,7 @@ class Fold:
         if turn and any(isinstance(fact, TurnEnded) for fact in record.facts):
             c.head.seq, c.head.at = record.seq, record.at
             self._close(turn)
-        evolve(c, record)
+        evolve(c, record, partial(recall, self._open_reader))
         self._begin()
 
     def _begin(self) -> None:
@@ -89,9 +91,27 @@ class Fold:
         reader, self._reader = self._reader, None
         if reader is None:
             return
-        reader.close()
-        ending = reader.ending()
+        ending = _close(reader, self.conversation, turn)
         if ending.usage:
             turn.usage = replace(ending.usage, partial=ending.status == "failed")
-        for block in self.conversation.blocks[turn.turn].values():
-            block.text, block.growth, block.replaced = block.read(), None, 0
+
+
+def _close(reader: Reader, c: Conversation, turn: Turn) -> Ending:
+    reader.close()
+    for block in c.blocks[turn.turn].values():
+        block.text, block.growth, block.replaced = block.read(), None, 0
+    return reader.ending()
+
+
+def recall(
+    open_reader: OpenReader, c: Conversation, response: dict[str, Any], offset: int
+) -> Ending:
+    """Give the open turn the blocks of a whole response, citing the event at `offset`."""
+    turn = c.open_turn
+    if turn is None or turn.format is None or c.blocks[turn.turn]:
+        raise Unfoldable("an answer is recalled outside a new turn")
+    assembly = Assembly(c, turn)
+    assembly.offset = offset
+    reader = open_reader(turn.format, assembly)
+    reader.read_response(response)
+    return _close(reader, c, turn)

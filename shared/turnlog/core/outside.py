@@ -9,6 +9,8 @@ from turnlog.errors import Conflict, Forbidden
 
 def check_runner(c: Conversation, id: str, user: e.User) -> Call:
     call, _ = access.visible_call(c, id, user)
+    if call.waits_for == e.PROGRAM or c.head.proxied:
+        raise Conflict(f"Call {id} is another program's. Its result is read from its next request.")
     if call.executor != "external":
         raise Conflict(
             f"Call {id} is run by the {call.executor}, and takes no result from outside."

@@ -64,7 +64,7 @@ def _same_run(a: Run, b: Run) -> bool:
 
 
 def _starts(call: Call) -> int:
-    is_ours = call.policy and not call.copied
+    is_ours = call.policy and not call.copied and call.waits_for != e.PROGRAM
     return call.handed_out + sum(step.state == "running" for step in call.history) if is_ours else 0
 
 

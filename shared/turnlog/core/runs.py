@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from turnlog.core import access, calls
+from turnlog.core import access, calls, proxied
 from turnlog.core import events as e
 from turnlog.core.assembly import Ending
 from turnlog.core.conversation import Conversation
@@ -34,6 +34,7 @@ def receive(
 ) -> list[e.Fact]:
     """Take a user's message. Its `run` is assigned here. It may replace that of the run `edits`."""
     access.require_poster(c, message.user)
+    proxied.require_served(c)
     if message.id is not None and (known := c.messages.get(message.id)):
         said = message.text, message.files, message.agent, message.model
         # Front ends keep a message's id when they edit it.
@@ -63,6 +64,7 @@ def _content_of(c: Conversation, run: Run) -> tuple[str | None, tuple[e.File, ..
 def regenerate(c: Conversation, now: int, *, user: e.User, run: int | None) -> list[e.Fact]:
     """Answer a run's message anew, by default the last. All that followed it is superseded."""
     access.require_user(c, user)
+    proxied.require_served(c)
     target = _last_started(c) if run is None else _find(c, run)
     replaces = _question(c, target.run).turn + 1
     again = e.RetryReceived(len(c.runs), target.run, user.subject, user, replaces)
@@ -105,9 +107,11 @@ def cancel(c: Conversation, now: int, *, user: e.User, run: int | None = None) -
     target = c.active if run is None else _find(c, run)
     if target is None or target.ended_at is not None:
         return []
+    ended = e.RunEnded(target.run, "cancelled", "user")
     if target is not c.active:
-        return [e.RunEnded(target.run, "cancelled", "user")]
-    return _stop(c, target, now, user.subject, "user")
+        return [ended]
+    stopped = _stop(c, target, now, user.subject, "user")
+    return [*stopped, ended] if c.head.proxied else stopped
 
 
 def _stop(
@@ -124,6 +128,7 @@ def _stop(
 
 def retry(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
     access.require_operator(c, user)
+    proxied.require_served(c)
     last = _last_started(c)
     if last.status != "failed":
         raise Conflict(f"Only a failed run can be retried, and run {last.run} is {last.status}.")
@@ -219,6 +224,8 @@ def _fail_turn(
 
 def sweep(c: Conversation, now: int) -> list[e.Fact]:
     """Settle what is overdue: waiting calls, and those of a stop that nobody answered."""
+    if c.head.proxied:
+        return proxied.sweep(c, now)
     if c.active and c.active.stop and c.active.stop.deadline <= now:
         return [calls.cut_off(call, "user") for call in c.open_calls]
     return [calls.cut_off(call, "expired") for call in c.open_calls if calls.overdue(call, now)]

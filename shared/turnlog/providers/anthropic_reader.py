@@ -101,6 +101,9 @@ class AnthropicReader(FrameReader):
                 self._note(mapping(event.get("delta")), mapping(event.get("usage")))
             case "message_stop":
                 self._stop_message()
+            case "message":
+                self._start_message(event)
+                self._stop_message()
             case "error":
                 self.fail(event.get("error") or event)
 

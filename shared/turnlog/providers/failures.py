@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from turnlog.core.assembly import Ending
 from turnlog.core.events import Blame
 from turnlog.errors import TurnlogError
-from turnlog.providers.values import argument_text, count, mapping, plain, string
+from turnlog.providers import sse
+from turnlog.providers.values import (
+    Garbled,
+    argument_text,
+    count,
+    mapping,
+    mappings,
+    plain,
+    string,
+)
 
 MAX_DETAIL = 2000
 
@@ -93,6 +102,17 @@ def classify(error: Any, status: int | None = None) -> Ending:
     retryable = status in (408, 409, 429) or status >= 500
     known = 404 if "model_not_found" in kind else status
     return failed(_BY_STATUS.get(known, _FAILED if retryable else _REFUSED), detail, retryable)
+
+
+def refused(status: int, body: str) -> Ending:
+    """The ending for an answer with an error status."""
+    try:
+        value = sse.parse(body.encode())
+    except Garbled:
+        value = None
+    # Gemini wraps its error in a list.
+    fields = next(iter(mappings(value)), mapping(value))
+    return classify(fields.get("error") or (fields if "message" in fields else body), status)
 
 
 def blame(status: int, ending: Ending) -> Blame | None:

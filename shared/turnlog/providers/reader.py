@@ -76,6 +76,12 @@ class FrameReader(ABC):
         if block is not None:
             self.add(block, "".join(texts))
 
+    def read_response(self, response: Json) -> None:
+        try:
+            self.handle(string(response.get("type")), response)
+        except (Garbled, RecursionError) as error:
+            self.end(failed(GARBLED, str(error)))
+
     def _read_whole(self, frame: bytes) -> None:
         name, data = sse.fields(frame)
         if not data or name in _HEARTBEATS:

@@ -76,6 +76,9 @@ class ResponsesReader(FrameReader):
             self._extend(event, *_STREAMS[stream], done=step == "done")
         elif kind == "error" or kind == "response.error":
             self.fail(event.get("error") or event)
+        elif event.get("object") == "response":
+            self._count(event)
+            self._conclude("completed", event)
         elif stream == "response":
             response = mapping(event.get("response"))
             self._count(response)

@@ -7,6 +7,7 @@ a short turn.
 
 import math
 import os
+import ssl
 import time
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,22 +21,20 @@ from yarl import URL
 
 from turnlog.core.events import Format
 from turnlog.errors import TurnlogError
-from turnlog.providers import sse
 from turnlog.providers.failures import (
     CUT,
     UNREACHABLE,
     ProviderError,
     blame,
-    classify,
     failed,
+    refused,
 )
-from turnlog.providers.values import Garbled, mapping, mappings
 
 ANTHROPIC_VERSION = "2023-06-01"
 _PATHS = {"anthropic": "v1/messages", "openai": "responses", "openai-chat": "chat/completions"}
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
-_MAX_ERROR_BODY = 65536
-_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+MAX_ERROR_BODY = 65536
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
 class Endpoint:
@@ -75,7 +74,7 @@ class Endpoint:
         if base.user:
             # aiohttp makes the header from the URL's credentials, and refuses a second one.
             self._headers.popall("Authorization", None)
-        self._proxy = _proxy_for(self._url)
+        self._proxy = proxy_for(self._url)
         secrets = (key, base.password, *(headers or {}).values())
         self._secrets = [secret.strip() for secret in secrets if secret and len(secret) >= 8]
         self._session: aiohttp.ClientSession | None = None
@@ -94,7 +93,7 @@ class Endpoint:
                 # A redirect would take the key and the conversation to another address.
                 allow_redirects=False,
             )
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             unreached = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
             raise self._broken(UNREACHABLE if unreached else CUT, error) from None
         # Leaving this before the body's end closes the connection.
@@ -105,7 +104,7 @@ class Endpoint:
             while True:
                 try:
                     chunk = await read()
-                except _NETWORK_ERRORS as error:
+                except NETWORK_ERRORS as error:
                     raise self._broken(CUT, error) from None
                 if not chunk:
                     return
@@ -118,15 +117,7 @@ class Endpoint:
             await session.close()
 
     def _open(self) -> aiohttp.ClientSession:
-        import httpx2
-
-        # The certificates that the SDKs trust, and the variables that change them.
-        tls = httpx2.create_ssl_context() if self._url.scheme == "https" else True
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=_TIMEOUT,
-        )
+        self._session = open_session(tls_for(self._url))
         return self._session
 
     def _redact(self, text: str) -> str:
@@ -140,19 +131,11 @@ class Endpoint:
     async def _refusal(self, response: aiohttp.ClientResponse) -> ProviderError:
         body = b""
         try:
-            while len(body) < _MAX_ERROR_BODY and (chunk := await response.content.readany()):
+            while len(body) < MAX_ERROR_BODY and (chunk := await response.content.readany()):
                 body += chunk
-        except _NETWORK_ERRORS:
+        except NETWORK_ERRORS:
             pass  # The status says enough.
-        text = self._redact(body.decode(errors="replace"))
-        try:
-            value = sse.parse(text.encode())
-        except Garbled:
-            value = None
-        # Gemini wraps its error in a list.
-        fields = next(iter(mappings(value)), mapping(value))
-        error = fields.get("error") or (fields if "message" in fields else text)
-        ending = classify(error, response.status)
+        ending = refused(response.status, self._redact(body.decode(errors="replace")))
         advice = response.headers.get("x-should-retry")
         ending = replace(
             ending,
@@ -205,7 +188,24 @@ def _check_url(text: str, variable: str) -> None:
         )
 
 
-def _proxy_for(url: URL) -> str | None:
+def open_session(tls: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=_TIMEOUT,
+    )
+
+
+def tls_for(url: URL) -> ssl.SSLContext | bool:
+    """The certificates that the SDKs trust, and the variables that change them."""
+    if url.scheme != "https":
+        return True
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def proxy_for(url: URL) -> str | None:
     """The environment's proxy. aiohttp would look it up in a thread for every request."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")

@@ -101,14 +101,19 @@ class Harness:
             self._used = True
             await self._empty_servers()
         loaded, servers = load(app), self.servers
-        chosen = Settings(
-            nats_url=servers.nats_url,
-            database_url=servers.database_url,
-            secret=servers.secret,
-            **{"drain_seconds": 0.1, **settings},
-        )
         async with contextlib.AsyncExitStack() as stack:
             provider = provider or await stack.enter_async_context(ScriptedProvider())
+            defaults: dict[str, Any] = {
+                "drain_seconds": 0.1,
+                "proxy_anthropic_url": provider.env["ANTHROPIC_BASE_URL"],
+                "proxy_openai_url": provider.env["OPENAI_BASE_URL"],
+            }
+            chosen = Settings(
+                nats_url=servers.nats_url,
+                database_url=servers.database_url,
+                secret=servers.secret,
+                **defaults | settings,
+            )
             listener = stack.enter_context(runtime.listen("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             running = runtime.running(scripted(loaded, provider), chosen, only, listener)

@@ -1,10 +1,12 @@
 """Plays the steps of a reply onto a connection."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
+from turnlog.testing.formats.whole import whole
 from turnlog.testing.formats.wire import Wire
 from turnlog.testing.script import Cut, ErrorFrame, Raw, Sleep, Stall, Wait
 from turnlog.testing.steps import Close, Delta, Open, Step
@@ -32,9 +34,33 @@ async def play(wire: Wire, steps: list[Step], http: web.Request) -> web.StreamRe
     return response
 
 
+async def play_whole(wire: Wire, steps: list[Step], http: web.Request) -> web.StreamResponse:
+    """Without a stream, nothing is sent until the reply is over, and an error is its status."""
+    frames: list[bytes] = []
+
+    async def gather(data: bytes) -> None:
+        frames.append(data)
+
+    if not await _perform(wire, steps, gather):
+        if http.transport:
+            http.transport.close()
+        return web.Response()
+    status, body = 200, b"".join(frames)
+    if error := next((step for step in steps if isinstance(step, ErrorFrame)), None):
+        status, body = error.status, json.dumps(wire.error(error)).encode()
+    elif _is_framed(wire, steps):
+        body = json.dumps(whole(wire.name, body)).encode()
+    wire.request.writes.append(body)
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+def _is_framed(wire: Wire, steps: list[Step]) -> bool:
+    return bool(wire.blocks) or not any(isinstance(step, Raw) for step in steps)
+
+
 async def _perform(wire: Wire, steps: list[Step], send: Callable[[bytes], Awaitable[None]]) -> bool:
     """Returns whether the body is to end properly."""
-    framed = bool(wire.blocks) or not any(isinstance(step, Raw) for step in steps)
+    framed = _is_framed(wire, steps)
     if framed:
         await send(wire.start())
     for step in steps:

@@ -19,7 +19,7 @@ from turnlog.testing.formats.history import History, require
 from turnlog.testing.formats.messages import Messages
 from turnlog.testing.formats.responses import Responses
 from turnlog.testing.formats.wire import Wire
-from turnlog.testing.playback import play
+from turnlog.testing.playback import play, play_whole
 from turnlog.testing.request import Request
 from turnlog.testing.script import HttpError, Reply
 from turnlog.testing.steps import lay_out
@@ -135,8 +135,6 @@ class ScriptedProvider:
         wire.read(history, body)
         if self._check_signatures:
             signatures.verify(request.model, history.thoughts)
-        if body.get("stream") is not True:
-            raise Refusal("body.stream: must be true, as the scripted provider only streams")
 
     async def _answer(
         self, wire: type[Wire], request: Request, http: web.Request
@@ -152,7 +150,8 @@ class ScriptedProvider:
             logger.exception("The script failed")
             message = f"The script failed: {type(error).__name__}: {error}"
             return _error(wire, request, HttpError(400, message))
-        return await play(wire(request, answer, steps), steps, http)
+        how = play if request.streams else play_whole
+        return await how(wire(request, answer, steps), steps, http)
 
     async def _next(self, request: Request) -> Answer:
         if not self._entries:

@@ -91,10 +91,12 @@ def _adapted(agent: Agent, c: Conversation, live: bool) -> Agent:
     agent = copy.copy(agent)
     recorded = {f"{turn.format}:{turn.model}" for turn in _answers(c)}
     agent.models = {id: dataclasses.replace(agent.model, id=id) for id in recorded} | agent.models
-    agent.tools = {
-        name: tool if live or tool.options.policy.read_only else _without_effect(tool, c)
-        for name, tool in agent.tools.items()
-    }
+
+    def adapt(tool: Tool) -> Tool:
+        return tool if live or tool.options.policy.read_only else _without_effect(tool, c)
+
+    agent.tools = {name: adapt(tool) for name, tool in agent.tools.items()}
+    agent.servers = {name: each.adapted(adapt) for name, each in agent.servers.items()}
     return agent
 
 

@@ -41,6 +41,10 @@ class Request:
     writes: list[bytes] = field(default_factory=list, repr=False)
 
     @property
+    def streams(self) -> bool:
+        return self.body.get("stream") is True
+
+    @property
     def sent(self) -> bytes:
         """The body of the answer so far."""
         return b"".join(self.writes)

@@ -1,7 +1,7 @@
 """Commands that copy a conversation: to try again, to a file, and from one."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -85,14 +85,27 @@ def export(
 
 @app.command("import")
 def import_file(
-    file: Annotated[str, typer.Argument(help="An export, or - for standard input.")],
+    file: Annotated[str, typer.Argument(help="A file, or - for standard input.")],
     id: As = None,
+    format: Annotated[
+        Literal["anthropic", "openai-chat"] | None,
+        typer.Option("--from", help="The file is a history of messages in this format."),
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(help="With --from: whose it is. The default is you.")
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(help="With --from: its agent. The default is the app's first.")
+    ] = None,
     json: Json = False,
     tenant: Tenant = None,
 ) -> None:
-    """Load an export. Nothing runs, and nothing is announced."""
+    """Load an export or a history of messages. Nothing runs, and nothing is announced."""
     data = read_file(file)
-    made = with_client(tenant, lambda client: client.import_file(data, id=id))
+    made = with_client(
+        tenant,
+        lambda client: client.import_file(data, id=id, format=format, user=user, agent=agent),
+    )
     if json:
         print_json(made)
     else:

@@ -82,14 +82,14 @@ class Chat(Wire):
             explained = any(isinstance(streamed.block, Text) for streamed in self.blocks)
             reason = "stop" if explained else "content_filter"
         frames = self._choice({}, reason)
-        match self.request.body:
-            case {"stream_options": {"include_usage": True}}:
-                usage = {
-                    "prompt_tokens": self.input_tokens,
-                    "completion_tokens": self.output_tokens,
-                    "total_tokens": self.input_tokens + self.output_tokens,
-                }
-                frames += self._chunk({"choices": [], "usage": usage})
+        options = self.request.body.get("stream_options")
+        if not self.request.streams or (isinstance(options, dict) and options.get("include_usage")):
+            usage = {
+                "prompt_tokens": self.input_tokens,
+                "completion_tokens": self.output_tokens,
+                "total_tokens": self.input_tokens + self.output_tokens,
+            }
+            frames += self._chunk({"choices": [], "usage": usage})
         return frames + b"data: [DONE]\n\n"
 
     def fail(self, error: ErrorFrame) -> bytes:

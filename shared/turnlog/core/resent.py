@@ -1,0 +1,214 @@
+"""A history of messages as a program sends it, and what in it is new to a conversation.
+
+Programs trim, rewrite and repeat their history, so it is matched from its end: all up to the last
+answer that the conversation has counts as known.
+"""
+
+import contextlib
+from base64 import b64decode
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from turnlog.core import files
+from turnlog.core.assembly import Ending, OpenReader
+from turnlog.core.conversation import Conversation
+from turnlog.core.events import File, Format
+from turnlog.core.fold import recall
+from turnlog.core.items import Block, Call, Turn
+from turnlog.errors import Invalid, Refusal
+
+BETWEEN = "\n\n"
+# How many earlier messages tell apart answers that read the same.
+_CONTEXT = 4
+
+
+class Encoded(NamedTuple):
+    where: str
+    base64: str
+    name: str | None
+
+    def decode(self) -> tuple[File, bytes]:
+        try:
+            data = b64decode(self.base64)
+            return files.describe(data, self.name), data
+        except (ValueError, Refusal) as error:
+            raise Invalid(f"{self.where}: its file cannot be read. {error}") from None
+
+
+@dataclass
+class Content:
+    """What a user said, or a tool gave."""
+
+    text: str = ""
+    encoded: list[Encoded] = field(default_factory=list)
+
+    @cached_property
+    def attached(self) -> dict[File, bytes]:
+        """The files that can be shown. The request keeps the others."""
+        found: dict[File, bytes] = {}
+        for each in self.encoded:
+            with contextlib.suppress(Invalid):
+                found.update([each.decode()])
+        return found
+
+
+class Result(NamedTuple):
+    where: str
+    provider_id: str
+    content: Content
+    is_error: bool
+
+
+@dataclass
+class Answer:
+    """A model's message, in the form of a whole response. `position` counts the messages before."""
+
+    where: str
+    position: int
+    format: Format
+    response: dict[str, Any]
+    open_reader: OpenReader
+
+    @cached_property
+    def read(self) -> tuple[list[Block], Ending]:
+        turn = Turn(
+            turn=0,
+            run=0,
+            role="assistant",
+            status="streaming",
+            started_at=0,
+            started_seq=0,
+            format=self.format,
+        )
+        c = Conversation(items=[turn])
+        ending = recall(self.open_reader, c, self.response, 0)
+        return c.blocks_of(turn), ending
+
+
+@dataclass
+class Exchange:
+    """What a model is given after its previous answer, and its answer if the history has one."""
+
+    results: list[Result] = field(default_factory=list)
+    said: Content | None = None
+    answer: Answer | None = None
+
+    @property
+    def contents(self) -> list[Content]:
+        return [result.content for result in self.results] + ([self.said] if self.said else [])
+
+
+class Unseen(NamedTuple):
+    """The last of `exchanges` has no answer yet. The first follows the turn `after`."""
+
+    exchanges: list[Exchange]
+    after: int | None = None
+    # The request repeats the one that the last turn answered.
+    again: bool = False
+
+
+def _key(blocks: Iterable[Block]) -> Hashable:
+    """What stays of an answer when a program stores it in its own way."""
+    calls, texts = [], []
+    for block in blocks:
+        if isinstance(block, Call) and block.executor != "provider" and not block.void:
+            calls.append((block.provider_id, block.name))
+        elif block.kind == "text":
+            texts += block.text.split()
+    return tuple(calls) or "".join(texts)
+
+
+def _says(c: Conversation, turn: Turn, said: Content) -> bool:
+    return turn.role == "user" and c.said(turn) == (said.text, tuple(said.attached))
+
+
+def _is(c: Conversation, turn: Turn, item: Content | Answer) -> bool:
+    if isinstance(item, Content):
+        return _says(c, turn, item)
+    return turn.role == "assistant" and _key(c.blocks_of(turn)) == _key(item.read[0])
+
+
+def _before(c: Conversation, number: int) -> Iterable[Turn]:
+    return (c.turns[n] for n in range(number - 1, -1, -1) if c.turns[n].status != "superseded")
+
+
+def _last_known(c: Conversation, exchanges: list[Exchange]) -> tuple[int, int | None]:
+    """How many exchanges are known, and the turn that answered the last of those."""
+    turns: dict[Hashable, list[int]] = {}
+    for turn in reversed(c.turns):
+        if turn.role == "assistant" and (key := _key(c.blocks_of(turn))):
+            turns.setdefault(key, []).append(turn.turn)
+    for count in range(len(exchanges) if turns else 0, 0, -1):
+        answer = exchanges[count - 1].answer
+        if answer and (alike := turns.get(_key(answer.read[0]))):
+            near = exchanges[max(count - _CONTEXT, 0) : count]
+            earlier = [item for each in near for item in (each.said, each.answer) if item][-2::-1]
+            scores = [
+                sum(_is(c, *pair) for pair in zip(_before(c, n), earlier, strict=False))
+                for n in (alike[:_CONTEXT] if len(alike) > 1 else ())
+            ]
+            return count, alike[scores.index(max(scores)) if scores else 0]
+    return 0, None
+
+
+def _last_message(c: Conversation) -> Turn | None:
+    return next((turn for turn in reversed(c.turns) if turn.role == "user"), None)
+
+
+def _rewritten(c: Conversation, exchange: Exchange, after: int | None) -> int | None:
+    """The turn that stands where this answer does, if the program only changed its words."""
+    start = after + 1 if after is not None else getattr(_last_message(c), "turn", 0)
+    later = (turn for turn in c.turns[start:] if turn.status != "superseded")
+    if exchange.said and not ((asked := next(later, None)) and _says(c, asked, exchange.said)):
+        return None
+    turn = next(later, None)
+    if not (turn and exchange.answer and turn.role == "assistant" and turn.status != "failed"):
+        return None
+    ours, theirs = _key(c.blocks_of(turn)), _key(exchange.answer.read[0])
+    if isinstance(theirs, tuple) and not (isinstance(ours, tuple) and len(ours) == len(theirs)):
+        return None
+    return turn.turn
+
+
+def _continued(c: Conversation, first: Exchange, repeated: bool) -> int | None:
+    """The turn that a request goes on from, when the provider holds the history."""
+    ids = {result.provider_id for result in first.results}
+    for turn in reversed(c.turns):
+        if ids & {call.provider_id for call in c.calls_of(turn)}:
+            return turn.turn
+    answers = (t.turn for t in reversed(c.turns) if t.role == "assistant" and t.status != "failed")
+    return None if repeated else next(answers, None)
+
+
+def unseen(
+    c: Conversation, exchanges: list[Exchange], *, continues: bool = False, repeated: bool = False
+) -> Unseen:
+    """`continues` if the provider holds the start, and `repeated` if that is the last request's."""
+    known, after = _last_known(c, exchanges)
+    if continues and not known:
+        after = _continued(c, exchanges[0], repeated)
+    while not continues and (turn := _rewritten(c, exchanges[known], after)) is not None:
+        known, after = known + 1, turn
+    new = exchanges[known:]
+    if len(new) > 1 and not new[-1].contents:
+        # The request ends with words for the model to go on from, which are no answer.
+        new = [*new[:-2], replace(new[-2], answer=None)]
+    first, asked = new[0], _last_message(c)
+    if not (asked and c.turns[-1].role == "assistant"):
+        return Unseen(new, after)
+    before = next(iter(_before(c, len(c.turns) - 1)))
+    if first.said is None:
+        return Unseen(new, after, again=before.turn == after)
+    if after is not None and after > asked.turn:
+        return Unseen(new, after)
+    if before is asked and _says(c, asked, first.said):
+        return Unseen([replace(first, said=None), *new[1:]], after, again=True)
+    # A message that got no answer comes again, with the next one behind it.
+    text, attached = c.said(asked)
+    if before is asked and first.said.text.startswith(text + BETWEEN):
+        rest = Content(first.said.text[len(text + BETWEEN) :], first.said.encoded[len(attached) :])
+        if c.turns[-1].status in ("failed", "cancelled"):
+            new = [replace(first, said=rest), *new[1:]]
+    return Unseen(new, after)
