@@ -90,3 +90,24 @@ test-viewers: install $(VIEWERS)/phoenix/bin/phoenix
 	command -v promtool || test -x $(VIEWERS)/usr/bin/promtool || \
 		(cd $(VIEWERS) && apt-get download prometheus && dpkg -x prometheus_*.deb .)
 	PATH="$$PATH:$(VIEWERS)/usr/bin" TURNLOG_VIEWERS="$(VIEWERS)" $(BIN)/pytest tests/observability/test_viewers.py
+
+# The React example, which the tests build and run. It needs Node 20 or later.
+.PHONY: react
+test: react
+react: examples/react/node_modules/.installed
+
+examples/react/node_modules/.installed: examples/react/package-lock.json
+	npm ci --prefix examples/react --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+FRAMEWORKS := tests/proxy/.venv
+
+$(FRAMEWORKS)/.installed: tests/proxy/requirements.txt | $(INSTALLED)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(FRAMEWORKS)
+	$(UV) pip install --quiet --python $(FRAMEWORKS) -r $<
+	@touch $@
+
+# LangGraph and Pydantic AI through the recording proxy.
+.PHONY: test-frameworks
+test-frameworks: install $(FRAMEWORKS)/.installed
+	FRAMEWORKS_PYTHON="$(CURDIR)/$(FRAMEWORKS)/bin/python" $(BIN)/pytest tests/proxy/test_sdks.py -k framework
