@@ -158,3 +158,57 @@ async def test_a_large_result_is_loaded_on_demand(site):
     await expect(button(page, "Show more")).to_be_hidden()
     shown = await page.locator(".result .code").all_text_contents()
     assert "".join(shown) == (await site.call()).result
+
+
+async def test_a_call_that_runs_elsewhere_says_whom_it_waits_for_and_until_when(site):
+    site.script(Reply(Call("ship", {"order": 7})), Reply("Shipped."))
+    call = (await site.app.ask("Ship it.")).calls[0]
+    page = await site.open("/c/test", site.user)
+    await expect(card(page)).to_contain_text("Waiting for the role warehouse to run it")
+    await expect(page.locator("#o0")).to_contain_text("ship waits for the role warehouse, until")
+    for place in (card(page), page.locator("#o0")):
+        deadline = call.expires_at.isoformat()
+        await expect(place.locator("time")).to_have_attribute("datetime", deadline)
+
+    await site.app.client("robot", roles=["warehouse"]).post_result("test", "1.0", "P-1")
+    await ends(page, "finished")
+    await expect(page.locator("#transcript")).not_to_contain_text("warehouse")
+    await page.goto(f"{site.url}/c/test/events?token={site.operator}")
+    await expect(page.locator(".waterfall")).to_contain_text("Tool time")
+
+
+async def test_a_private_call_that_waits_leads_its_owner_to_the_decision(site):
+    site.script(Reply(Call("freeze", {"id": "secret"}), Call("close", {"id": "A\u202e\u3164"})))
+    await site.app.ask("Do both.")
+    page = await site.open("/c/test", site.user)
+    chips = ["freeze waits for approval", "close waits for you"]
+    await expect(page.locator("#o0 .chip")).to_have_text(chips)
+    assert "secret" not in await page.content()
+    await page.get_by_role("link", name="Review it").click()
+    await expect(page.locator(".headline")).to_have_text("Close A\\u202e\\u3164")
+    await click(page, "Approve")
+    await reaches(page, "succeeded", "1.1")
+
+
+async def test_the_inbox_goes_on_when_a_call_in_it_is_gone(site):
+    await site.waiting()
+    page = await site.open("/inbox", site.owner)
+    await page.route("**/c/test/calls/1.0", lambda route: route.fulfill(status=404))
+    await site.app.user.cancel("test")
+    await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    await site.waiting("next")
+    await expect(page.locator(".entry")).to_contain_text("conversation next")
+
+
+async def test_an_edit_leaves_nothing_of_long_arguments_that_were_loaded_before(site):
+    site.script(Reply(Call("refund", {"id": "x" * 3000 + "OLD", "amount": 1})), Reply("Done."))
+    await site.app.ask("Refund it.")
+    page = await site.open("/c/test", site.user)
+    await card(page).locator("summary").click()
+    await click(page, "Show more")
+    await expect(page.locator(".arguments")).to_contain_text("OLD")
+    await site.app.operator.approve("test", "1.0", args={"id": "x" * 3000 + "NEW", "amount": 1})
+    await ends(page, "finished")
+    await button(page.locator(".arguments"), "Show more").click()
+    await expect(page.locator(".arguments .rest")).to_contain_text("NEW")
+    await expect(page.locator(".arguments")).not_to_contain_text("OLD")

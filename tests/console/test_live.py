@@ -16,24 +16,6 @@ MARKDOWN = (
     + "\nan **unfinished 😀"
 )
 
-# Attributes are sorted, because their order is not part of the DOM.
-TREE = """() => {
-  const tree = (node) => node.data ?? [
-    node.nodeName,
-    [...node.attributes].map((each) => `${each.name}=${each.value}`).sort(),
-    ...[...node.childNodes].map(tree),
-  ];
-  return [tree(document.getElementById("transcript")), document.getElementById("stop").hidden];
-}"""
-
-
-async def same_as_reloaded(site, page):
-    seq = (await site.app.user.view("test")).seq
-    await expect(page.locator(".dock")).to_have_attribute("data-seq", str(seq))
-    reloaded = await site.open("/c/test", beside=page)
-    assert await page.evaluate(TREE) == await reloaded.evaluate(TREE)
-    await reloaded.close()
-
 
 async def begin(site, token=None):
     site.script(Reply("Hello."))
@@ -55,22 +37,22 @@ async def test_the_page_is_the_same_live_and_reloaded(site):
     )
     await site.send("Refund it.")
     await expect(page.locator("#b3-1")).to_contain_text("unfinished 😀")
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
     text.set()
     await expect(card(page, "3.2")).to_contain_text('{"id": "INV')
     await reaches(page, "preparing", "3.2")
     await expect(page.locator('[data-kind="text"]', has_text='"id"')).to_have_count(0)
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
     args.set()
     await reaches(page, "awaiting_approval", "3.2")
     await site.send("Thanks.")
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
     await site.app.operator.approve("test", "3.2")
     await ends(page, "finished", 2)
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
     await expect(page.locator("#b3-1 pre")).to_have_count(1)
     await expect(page.locator("#announcements")).to_contain_text("refund: Succeeded")
     await expect(page.get_by_text("Let me think.")).to_be_hidden()
@@ -88,7 +70,7 @@ async def test_blocks_that_are_open_at_once_keep_their_order_and_their_text(site
 
     blocks = page.locator('[data-turn="3"]')
     await expect(blocks).to_contain_text(["one two", "get_invoice · id: A · ", "three four"])
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
 
 async def test_broken_turns_are_labelled_and_a_failed_run_can_be_retried(site):
@@ -107,11 +89,11 @@ async def test_broken_turns_are_labelled_and_a_failed_run_can_be_retried(site):
 
     await site.send()
     await ends(page, "failed", 2)
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
     await button(page, "Retry").click()
     await ends(page, "finished", 3)
     await expect(button(page, "Retry")).to_have_count(0)
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
 
 async def test_an_open_card_a_half_typed_edit_and_the_scroll_position_survive_updates(site):
@@ -171,7 +153,7 @@ async def test_a_lost_connection_is_said_and_the_page_resumes(site):
     await expect(page.locator("#connection")).to_be_empty()
     rest.set()
     await ends(page, "finished", 1)
-    await same_as_reloaded(site, page)
+    await site.same_as_reloaded(page)
 
 
 async def test_a_page_that_is_ahead_of_the_log_is_replaced(site):

@@ -13,7 +13,9 @@ def titles(page):
 
 async def test_conversations_are_filtered_and_searched(site):
     await site.waiting("refund")
-    site.script(Reply(Call("get_invoice", {"id": "bad"})), Reply("A 100% Needle."), Reply("Hi."))
+    site.script(
+        Reply(Call("get_invoice", {"id": "bad"})), Reply("A 100% Needle."), Reply("Ébloui.")
+    )
     await site.app.ask("Look it up.", "lookup")
     await site.app.client("bob").ask("greeting", "support", "Hello.")
     page = await site.open("/", site.operator)
@@ -31,6 +33,7 @@ async def test_conversations_are_filtered_and_searched(site):
         "q=greet&since=2001-01-01T00:00": ["Hello."],
         "until=2001-01-01T00:00": [],
         "q=_": [],
+        "q=%C3%A9BLOUI": ["Hello."],
     }.items():
         await page.goto(f"{site.url}/?{query}")
         await expect(titles(page)).to_have_text(found)
@@ -56,7 +59,7 @@ async def test_a_cards_history_leads_to_its_event_and_the_scrubber_moves_through
     await site.app.operator.approve("test", "1.0")
     await site.app.user.wait("test")
     everywhere = site.app.token("root", roles=["operator", "finance"], tenant="*")
-    page = await site.open("/c/test", everywhere)
+    page = await site.open(f"/c/test?tenant={site.app.name}", everywhere)
     await card(page).locator("summary").click()
     await card(page).locator("li", has_text="Awaiting approval").get_by_role("link").click()
 

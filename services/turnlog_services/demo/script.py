@@ -5,6 +5,7 @@ import re
 from datetime import date
 from typing import Any
 
+from turnlog.core.history import NOTE
 from turnlog.testing import Call, Reply, Request, Sleep, Text, Thinking
 from turnlog.testing.request import Result
 
@@ -23,6 +24,8 @@ _PACE = 0.04
 
 def reply(request: Request) -> Reply:
     text = request.user_text.lower()
+    if request.user_text.startswith(NOTE) and "was not undone" in text:
+        return _say("I had already started that refund, so I will not repeat it. See its card.")
     named = _INVOICE.search(text)
     id = named[0].upper() if named else "INV-2291"
     if "refund" in text:
