@@ -111,3 +111,14 @@ $(FRAMEWORKS)/.installed: tests/proxy/requirements.txt | $(INSTALLED)
 .PHONY: test-frameworks
 test-frameworks: install $(FRAMEWORKS)/.installed
 	FRAMEWORKS_PYTHON="$(CURDIR)/$(FRAMEWORKS)/bin/python" $(BIN)/pytest tests/proxy/test_sdks.py -k framework
+
+FRONTENDS := tests/frontends/node_modules/.installed
+
+# The stock AG-UI and AI SDK clients, which need Node 20 or later.
+.PHONY: frontends
+frontends: $(FRONTENDS)
+test: frontends
+
+$(FRONTENDS): tests/frontends/package-lock.json
+	cd tests/frontends && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -29,6 +30,7 @@ from turnlog.store import projection, queries
 from turnlog.store.period import Period
 
 _WRITER = "gateway"
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 # How long a list waits for the projector to show what this gateway has already seen.
 _PROJECTOR_PATIENCE = 1.0
 
@@ -65,6 +67,18 @@ class Api:
             await replica.sync()
             yield replica, access.audience(replica.conversation, user)
 
+    @contextlib.asynccontextmanager
+    async def looking(
+        self, user: e.User, address: Address, agent: str
+    ) -> AsyncIterator[Conversation]:
+        """As `reading`, before talking to an agent: an id that is free gives an empty one."""
+        self.app.agent(agent)
+        async with self.conversations.hold(address) as replica:
+            await replica.sync()
+            if replica.conversation.head.facts_seq:
+                access.audience(replica.conversation, user)
+            yield replica.conversation
+
     def agents(self) -> wire.Agents:
         agents = self.app.agents.values()
         return wire.Agents([wire.AgentEntry(a.name, list(a.models), list(a.tools)) for a in agents])
@@ -80,6 +94,7 @@ class Api:
         for name, count in Counter([*agent.tools, *(tool.name for tool in body.tools)]).items():
             if count > 1:
                 raise Invalid(f"There would be two tools named {name!r}.")
+        traceparent = traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None
         message = e.MessageReceived(
             0, body.text, agent.name, user, agent.max_turns, body.id, body.model, traceparent
         )
@@ -193,6 +208,11 @@ class Api:
         async with self.reading(user, address) as (replica, audience):
             file = show.file(replica.conversation, id, audience)
             return file, (await replica.log.files.get([id]))[id]
+
+    async def upload_of(self, user: e.User, address: Address, id: str) -> wire.Upload:
+        """One of the conversation's files, to attach it again."""
+        file, data = await self.file(user, address, id)
+        return wire.Upload(data, file.name)
 
     async def resolve(
         self, user: e.User, address: Address, id: str, body: wire.ResolutionBody

@@ -16,6 +16,7 @@ from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
 from turnlog.errors import Invalid
 from turnlog.store.queries import CallFilter, ConversationFilter
+from turnlog_services.frontends import routes as frontends
 from turnlog_services.gateway import copies, evidence
 from turnlog_services.gateway.http import (
     MAX_UPLOAD_BYTES,
@@ -36,7 +37,6 @@ _SSE = "text/event-stream"
 _UPDATES = ResponseSpec(
     view.Update, media_type=_SSE, description="Updates.", generate_examples=False
 )
-_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _C = "/conversations/{id:str}"
 
 
@@ -57,9 +57,8 @@ async def post_message(
 ) -> Response[wire.Accepted]:
     """Send a message. With `Accept: text/event-stream`, follow its run until it ends or waits."""
     address, headers = await request.address(id, tenant), request.headers
-    traceparent = _TRACEPARENT.fullmatch(headers.get("traceparent", ""))
     accepted = await request.api.post_message(
-        request.user, address, data, traceparent and traceparent[0]
+        request.user, address, data, headers.get("traceparent")
     )
     if _SSE not in headers.get("accept", ""):
         return Response(accepted, status_code=202)
@@ -267,6 +266,7 @@ def v1() -> Router:
         list_agents,
         *evidence.HANDLERS,
         *copies.HANDLERS,
+        *frontends.HANDLERS,
     ]
     return Router(
         "/v1", route_handlers=handlers, guards=[require_bearer], security=[{"bearer": []}]

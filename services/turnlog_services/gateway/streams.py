@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -15,15 +15,13 @@ from turnlog.core.view import Update
 from turnlog.live.watch import Watch
 
 _KEEPALIVE_SECONDS = 15
-_START = {
-    "type": "http.response.start",
-    "status": 200,
-    "headers": [
-        (b"content-type", b"text/event-stream"),
-        (b"cache-control", b"no-store"),
-        (b"x-accel-buffering", b"no"),
-    ],
+_HEADERS = {
+    b"content-type": b"text/event-stream",
+    b"cache-control": b"no-store",
+    b"x-accel-buffering": b"no",
 }
+_EXPIRED = "The token has expired. The run goes on: reconnect with a new one."
+_CLOSING = "The gateway is shutting down. The run goes on: reconnect."
 _encode = msgspec.json.Encoder().encode
 
 
@@ -57,7 +55,7 @@ class Streams:
 
 
 class EventStream(Response[Any]):
-    """It ends with its token or the gateway, or once `until` holds. That cancels nothing."""
+    """It ends once `until` holds, or is `cut` with its token or the gateway. The run goes on."""
 
     def __init__(
         self,
@@ -67,9 +65,12 @@ class EventStream(Response[Any]):
         *,
         until: Callable[[Conversation], bool] = lambda _: False,
         render: Callable[[Watch], bytes] = _next_event,
+        cut: Callable[[str], bytes] = lambda why: b"",
+        headers: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
         self._streams, self._watching, self._expires_at = streams, watching, expires_at
-        self._until, self._render = until, render
+        self._until, self._render, self._cut = until, render, cut
+        self._headers = list((_HEADERS | dict(headers)).items())
 
     def to_asgi_response(self, *args: Any, **kwargs: Any) -> Any:
         return self._send_events
@@ -82,12 +83,14 @@ class EventStream(Response[Any]):
             hung_up.add_done_callback(lambda _: watch.wake())
             self._streams.open.add(self)
             try:
-                await send(_START)  # type: ignore[arg-type]
+                await send({"type": "http.response.start", "status": 200, "headers": self._headers})
                 while not hung_up.done():
                     allowed = time.time() < self._expires_at
                     body = self._render(watch) if allowed and watch.behind else b":\n\n"
-                    over = self._streams.closing or self._until(watch.replica.conversation)
-                    more = allowed and not over
+                    cut = self._streams.closing or not allowed
+                    if cut:
+                        body += self._cut(_CLOSING if allowed else _EXPIRED)
+                    more = not (cut or self._until(watch.replica.conversation))
                     await send({"type": "http.response.body", "body": body, "more_body": more})
                     if not more or hung_up.done():
                         break
