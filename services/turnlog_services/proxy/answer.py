@@ -1,6 +1,7 @@
 """Writing a tape's response into its open turn, and ending the turn."""
 
 import asyncio
+import re
 from functools import partial
 
 from turnlog.core import frames, proxied
@@ -18,6 +19,9 @@ WRITER = "proxy"
 # How long a recording waits for NATS to come back.
 PATIENCE = 30.0
 _TICK = 0.5
+_ERROR = re.compile(
+    rb'"error"\s*:\s*[{"]|"type"\s*:\s*"error"|^(event: ?error|error:)', re.MULTILINE
+)
 _UNRECORDED = "The model's answer went to the program, but could not be recorded."
 
 
@@ -60,7 +64,7 @@ async def _copy(tape: Tape, writer: FrameWriter) -> Ending | None:
     async def add(data: bytes) -> None:
         if b"error" in data:
             parts = frames.split(data)
-            data = b"".join(tape.redact(part, is_error=b'error"' in part) for part in parts)
+            data = b"".join(tape.redact(part, is_error=bool(_ERROR.search(part))) for part in parts)
         if data and (waiting := writer.add(tape.redact(data))):
             await waiting
 

@@ -43,6 +43,11 @@ class Caller(NamedTuple):
     upstream: str
     traceparent: str | None
 
+    @property
+    def line(self) -> tuple[Address, str]:
+        """Where its tapes wait. A stranger's must not hold up those of the conversation's user."""
+        return self.address, self.user.subject
+
 
 class _Busy(Conflict):
     """Another gateway is recording a turn."""
@@ -52,7 +57,7 @@ class Recorder:
     def __init__(self, conversations: Conversations, settings: Settings) -> None:
         self._conversations, self._settings = conversations, settings
         self._worker, self._room, self._pacer = secrets.token_hex(6), Room(), Pacer()
-        self._last: dict[Address, asyncio.Task[None]] = {}
+        self._last: dict[tuple[Address, str], asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def record(self, caller: Caller, headers: Mapping[bytes, bytes]) -> Tape | None:
@@ -60,8 +65,8 @@ class Recorder:
         if tape.lost:
             _complain(caller, "Too many requests are waiting to be recorded.")
             return None
-        task = asyncio.create_task(self._in_turn(caller, tape, self._last.get(caller.address)))
-        self._last[caller.address] = task
+        task = asyncio.create_task(self._in_turn(caller, tape, self._last.get(caller.line)))
+        self._last[caller.line] = task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return tape
@@ -84,8 +89,8 @@ class Recorder:
             _complain(caller, type(error).__name__)
         finally:
             tape.release()
-            if self._last[caller.address] is asyncio.current_task():
-                del self._last[caller.address]
+            if self._last[caller.line] is asyncio.current_task():
+                del self._last[caller.line]
 
     async def _write(self, caller: Caller, tape: Tape) -> None:
         body = await tape.request(_HEAD_START)

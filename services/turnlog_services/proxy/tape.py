@@ -18,7 +18,7 @@ MAX_WAITING_BYTES = 256 << 20
 MAX_BODY_BYTES = 64 << 20
 # What a tape and a chunk cost besides their bytes.
 _TAPE_BYTES, _CHUNK_BYTES = 32 << 10, 64
-_SECRET_HEADER = re.compile(rb"authorization|key|token|secret|cookie")
+_SECRET_HEADER = re.compile(rb"authorization|(api|subscription).?key|token$|secret")
 # A shorter key is a word that stands in for one, which a model may well use too.
 _REAL_KEY, _ANY_KEY = 16, 4
 
@@ -119,7 +119,10 @@ class Tape:
             self._require_whole()
             if self.sent:
                 body, self._request = b"".join(self._request), []
-                return self.redact(self._request_decoder.decode(body))
+                plain = self._request_decoder.decode(body)
+                self._take(len(plain) - len(body))
+                self._require_whole()
+                return self.redact(plain)
             if self.ended:
                 raise Unreadable("The request did not reach the provider whole.")
 

@@ -122,8 +122,9 @@ def run_after(c: Conversation, facts: list[e.Fact]) -> int:
 def recalled(answer: Answer, started: e.TurnStarted, run: int, seconds: float) -> list[e.Fact]:
     """A whole turn that only a history tells of. Its calls wait `seconds` for their results."""
     handed = _hand_over(answer.read[0], started.turn, Ending(status="complete"), 0, seconds)
-    facts = [started, e.AnswerRecalled(answer.response), e.TurnEnded(started.turn, "complete")]
-    return [*facts, *handed, *([e.RunEnded(run, "finished")] if _is_over(handed) else [])]
+    ended = e.TurnEnded(started.turn, "complete")
+    facts: list[e.Fact] = [started, e.AnswerRecalled(answer.response), ended, *handed]
+    return [*facts, e.RunEnded(run, "finished")] if _is_over(handed) else facts
 
 
 def hold(c: Conversation, now: int, *, turn: int, seconds: float) -> list[e.Fact]:

@@ -22,6 +22,7 @@ from turnlog.errors import Invalid, Refusal
 BETWEEN = "\n\n"
 # How many earlier messages tell apart answers that read the same.
 _CONTEXT = 4
+_RECENT = 16
 
 
 class Encoded(NamedTuple):
@@ -109,6 +110,13 @@ class Unseen(NamedTuple):
     again: bool = False
 
 
+class _Known(NamedTuple):
+    """How many exchanges the conversation has, and the turn that answered the last of them."""
+
+    exchanges: int
+    turn: int
+
+
 def _key(blocks: Iterable[Block]) -> Hashable:
     """What stays of an answer when a program stores it in its own way."""
     calls, texts = [], []
@@ -134,13 +142,15 @@ def _before(c: Conversation, number: int) -> Iterable[Turn]:
     return (c.turns[n] for n in range(number - 1, -1, -1) if c.turns[n].status != "superseded")
 
 
-def _last_known(c: Conversation, exchanges: list[Exchange]) -> tuple[int, int | None]:
-    """How many exchanges are known, and the turn that answered the last of those."""
+def _last_known(
+    c: Conversation, exchanges: list[Exchange], among: list[Turn], least: int
+) -> _Known | None:
+    """The last of the exchanges from `least` on whose answer is `among` these turns."""
     turns: dict[Hashable, list[int]] = {}
-    for turn in reversed(c.turns):
+    for turn in reversed(among):
         if turn.role == "assistant" and (key := _key(c.blocks_of(turn))):
             turns.setdefault(key, []).append(turn.turn)
-    for count in range(len(exchanges) if turns else 0, 0, -1):
+    for count in range(len(exchanges) if turns else 0, max(least, 0), -1):
         answer = exchanges[count - 1].answer
         if answer and (alike := turns.get(_key(answer.read[0]))):
             near = exchanges[max(count - _CONTEXT, 0) : count]
@@ -149,27 +159,40 @@ def _last_known(c: Conversation, exchanges: list[Exchange]) -> tuple[int, int | 
                 sum(_is(c, *pair) for pair in zip(_before(c, n), earlier, strict=False))
                 for n in (alike[:_CONTEXT] if len(alike) > 1 else ())
             ]
-            return count, alike[scores.index(max(scores)) if scores else 0]
-    return 0, None
+            return _Known(count, alike[scores.index(max(scores)) if scores else 0])
+    return None
 
 
-def _last_message(c: Conversation) -> Turn | None:
-    return next((turn for turn in reversed(c.turns) if turn.role == "user"), None)
+def _in_place(c: Conversation, exchanges: list[Exchange], known: _Known) -> _Known:
+    """Go on while the messages are the same, though a program has reworded the answers."""
+    numbers = range(known.turn + 1, len(c.turns))
+    later = (c.turns[n] for n in numbers if c.turns[n].status != "superseded")
+    for exchange in exchanges[known.exchanges :]:
+        if exchange.said and not ((asked := next(later, None)) and _says(c, asked, exchange.said)):
+            break
+        turn = next(later, None)
+        if not (turn and exchange.answer and turn.role == "assistant" and turn.status != "failed"):
+            break
+        ours, theirs = _key(c.blocks_of(turn)), _key(exchange.answer.read[0])
+        if isinstance(theirs, tuple) and not (isinstance(ours, tuple) and len(ours) == len(theirs)):
+            break
+        known = _Known(known.exchanges + 1, turn.turn)
+    return known
 
 
-def _rewritten(c: Conversation, exchange: Exchange, after: int | None) -> int | None:
-    """The turn that stands where this answer does, if the program only changed its words."""
-    start = after + 1 if after is not None else getattr(_last_message(c), "turn", 0)
-    later = (turn for turn in c.turns[start:] if turn.status != "superseded")
-    if exchange.said and not ((asked := next(later, None)) and _says(c, asked, exchange.said)):
-        return None
-    turn = next(later, None)
-    if not (turn and exchange.answer and turn.role == "assistant" and turn.status != "failed"):
-        return None
-    ours, theirs = _key(c.blocks_of(turn)), _key(exchange.answer.read[0])
-    if isinstance(theirs, tuple) and not (isinstance(ours, tuple) and len(ours) == len(theirs)):
-        return None
-    return turn.turn
+def _known(c: Conversation, exchanges: list[Exchange]) -> _Known | None:
+    # Nearly always, the history's last answer is one of the conversation's last.
+    found = _last_known(c, exchanges, c.turns[-_RECENT:], len(exchanges) - 2)
+    if found := found or _last_known(c, exchanges, c.turns, 0):
+        return _in_place(c, exchanges, found)
+    first = next((n for n, each in enumerate(exchanges) if each.said and each.answer), None)
+    said = None if first is None else exchanges[first].said
+    starts = [turn.turn for turn in c.turns if said and _says(c, turn, said)]
+    walks = (
+        _in_place(c, exchanges, _Known(first or 0, start - 1))
+        for start in starts[:1] + starts[-_CONTEXT:]
+    )
+    return max((walk for walk in walks if walk.exchanges != first), default=None)
 
 
 def _continued(c: Conversation, first: Exchange, repeated: bool) -> int | None:
@@ -186,16 +209,14 @@ def unseen(
     c: Conversation, exchanges: list[Exchange], *, continues: bool = False, repeated: bool = False
 ) -> Unseen:
     """`continues` if the provider holds the start, and `repeated` if that is the last request's."""
-    known, after = _last_known(c, exchanges)
+    known, after = _known(c, exchanges) or (0, None)
     if continues and not known:
         after = _continued(c, exchanges[0], repeated)
-    while not continues and (turn := _rewritten(c, exchanges[known], after)) is not None:
-        known, after = known + 1, turn
     new = exchanges[known:]
     if len(new) > 1 and not new[-1].contents:
         # The request ends with words for the model to go on from, which are no answer.
         new = [*new[:-2], replace(new[-2], answer=None)]
-    first, asked = new[0], _last_message(c)
+    first, asked = new[0], next((turn for turn in reversed(c.turns) if turn.role == "user"), None)
     if not (asked and c.turns[-1].role == "assistant"):
         return Unseen(new, after)
     before = next(iter(_before(c, len(c.turns) - 1)))

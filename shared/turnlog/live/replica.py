@@ -229,7 +229,8 @@ class Replica:
                         continue
                     self._sources.admit(self.log.partition)
                     earlier, unsure = unsure, self.conversation.head.facts_seq
-                    seq = await self.log.append(record, expected := unsure)
+                    inert = self.conversation.head.proxied
+                    seq = await self.log.append(record, expected := unsure, inert=inert)
                     if seq is not None:
                         return await self._appended(replace(record, seq=seq), expected)
                     unsure, stale = earlier, True

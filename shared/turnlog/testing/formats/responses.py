@@ -48,9 +48,10 @@ class Responses(Wire):
             items = [{"role": "user", "content": items}]
         if body.get("previous_response_id"):
             # The provider would hold the calls that these results are for.
+            history.speak("input", "user")
             for where, item in objects("input", items):
                 if item.get("type") == "function_call_output":
-                    history.call(where, str(item.get("call_id")), "", {})
+                    history.call(where, str(item.get("call_id")), "unknown", {})
         reasoning = None
         for where, item in objects("input", items):
             from_model = _read_item(history, where, item)
