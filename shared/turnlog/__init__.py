@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from turnlog.app.agent import Agent, Model
     from turnlog.app.context import CallContext
+    from turnlog.app.mcp.server import McpServer, McpTool
     from turnlog.app.tools import Approval, tool
     from turnlog.attachment import Attachment
     from turnlog.client import Client
@@ -23,6 +24,8 @@ _MODULES = {
     "CallContext": "app.context",
     "Change": "core.changes",
     "Client": "client",
+    "McpServer": "app.mcp.server",
+    "McpTool": "app.mcp.server",
     "Model": "app.agent",
     "Price": "core.events",
     "Refusal": "errors",
@@ -42,6 +45,8 @@ __all__ = [
     "CallContext",
     "Change",
     "Client",
+    "McpServer",
+    "McpTool",
     "Model",
     "Price",
     "Refusal",

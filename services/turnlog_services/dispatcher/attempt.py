@@ -12,10 +12,11 @@ from pydantic_core import to_jsonable_python
 
 from turnlog.app import vetting
 from turnlog.app.host import Host, Job, Outcome
-from turnlog.app.tools import Tool
+from turnlog.app.tools import OutcomeUnknown, Tool
 from turnlog.attachment import Attachment
 from turnlog.core import calls, files, jsontext
 from turnlog.core import events as e
+from turnlog.core.conversation import Conversation
 from turnlog.core.decide import Command
 from turnlog.core.lifecycle import Reason
 from turnlog.errors import ToolError, TurnlogError, Unavailable
@@ -133,6 +134,8 @@ class Attempt:
     async def _finish(self, outcome: Outcome) -> Command:
         value, error, ms = outcome
         fact: e.CallSucceeded | e.CallFailed
+        if isinstance(error, OutcomeUnknown):
+            return partial(self._lose, error=error, ms=ms)
         if error is None:
             try:
                 attached: list[Attachment] = []
@@ -150,6 +153,14 @@ class Attempt:
             logger.error("tool_failed", tool=self._tool.name, error=type(error).__name__)
         transient = isinstance(error, self._tool.options.retry_on)
         return partial(calls.finish, attempt=self._attempt, outcome=fact, transient=transient)
+
+    def _lose(self, c: Conversation, now: int, *, error: OutcomeUnknown, ms: int) -> list[e.Fact]:
+        # After the call has settled, not knowing is no finding.
+        if not calls.is_held(c, **self._which):
+            return []
+        unknown = calls.outcome_unknown(c.call(self._call.id), str(error))
+        fact = replace(unknown, detail=error.detail, ms=ms)
+        return calls.finish(c, now, attempt=self._attempt, outcome=fact, transient=True)
 
     def _on_progress(self, value: Any) -> None:
         self._progress = [value]

@@ -91,7 +91,7 @@ class Dispatcher:
         run = replica.conversation.run_of(call)
         checked = await vetting.recheck(self._host, replica.log.address, run, call)
         if isinstance(checked, e.CallFailed):
-            # During a rolling deploy, a newer worker may be able to run it.
+            # During a rolling deploy, a newer worker may be able to run it. A server may be back.
             if clock.now() < call.history[-1].at + self._settings.lease_seconds * 1000:
                 raise NotYet(0.5)
             await replica.execute(WRITER, partial(calls.withdraw, failure=checked))

@@ -7,11 +7,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, cast, get_args
 
 from turnlog.app import checks
-from turnlog.app.tools import Tool
+from turnlog.app.mcp.server import SEPARATOR, McpServer
+from turnlog.app.tools import Tool, Unreachable
 from turnlog.core import jsontext
 from turnlog.core.address import check_id
 from turnlog.core.events import Format, Price, User
 from turnlog.core.history import MAX_RESULT_SIZE
+from turnlog.core.items import Turn
 from turnlog.errors import Invalid, TurnlogError
 
 Instructions = str | Callable[[User, str, Any], str | Awaitable[str]]
@@ -85,7 +87,7 @@ class Agent:
         model: str | Model,
         *,
         instructions: Instructions = "",
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[Callable[..., Any] | McpServer] = (),
         models: Iterable[str | Model] = (),
         fallback: str | Model | None = None,
         lifespan: Lifespan | None = None,
@@ -98,7 +100,8 @@ class Agent:
         checks.count("Agent(max_turns=...)", max_turns)
         checks.count("Agent(max_result_size=...)", max_result_size)
         checks.require(not isinstance(models, str | Model), "Agent(models=...)", "a list", models)
-        checks.require(not callable(tools), "Agent(tools=...)", "a list", tools)
+        single = callable(tools) or isinstance(tools, McpServer)
+        checks.require(not single, "Agent(tools=...)", "a list", tools)
         self.model, *others = (m if isinstance(m, Model) else Model(m) for m in (model, *models))
         self.models = {each.id: each for each in (*others, self.model)}
         self.fallback = fallback if isinstance(fallback, Model | None) else Model(fallback)
@@ -106,9 +109,16 @@ class Agent:
         self.instructions, self.lifespan = instructions, lifespan
         self.show_thinking, self.max_turns = show_thinking, max_turns
         self.tools: dict[str, Tool] = {}
-        for tool in map(Tool, tools):
-            if self.tools.setdefault(tool.name, tool) is not tool:
-                raise TurnlogError(f"Agent {name} has two tools named {tool.name!r}.")
+        self.servers: dict[str, McpServer] = {}
+        # Why a server's tools are not in `tools`, in the copy that `Host.equip` makes.
+        self.missing: dict[str, Unreachable] = {}
+        for given in tools:
+            self._add(given if isinstance(given, McpServer) else Tool(given))
+        for tool in self.tools:
+            if server := self.server_of(tool):
+                raise TurnlogError(
+                    f"Agent {name}: the tool name {tool!r} belongs to the MCP server {server.name}."
+                )
         if not isinstance(instructions, str):
             try:
                 inspect.signature(instructions).bind("user", "conversation", "deps")
@@ -120,6 +130,34 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.model.id!r})"
+
+    def _add(self, new: Tool | McpServer) -> None:
+        known: dict[str, Any] = self.tools if isinstance(new, Tool) else self.servers
+        if new.name in known:
+            kind = "tools" if isinstance(new, Tool) else "MCP servers"
+            raise TurnlogError(f"Agent {self.name} has two {kind} named {new.name!r}.")
+        known[new.name] = new
+
+    def server_of(self, tool: str) -> McpServer | None:
+        """The MCP server that a tool's name belongs to. No process need have listed it."""
+        prefix, separated, _ = tool.partition(SEPARATOR)
+        return self.servers.get(prefix) if separated else None
+
+    def has_name(self, tool: str) -> bool:
+        return tool in self.tools or self.server_of(tool) is not None
+
+    def private_tools(self, turns: Iterable[Turn]) -> tuple[str, ...]:
+        """The model may still call a tool that it saw before its server went missing."""
+        names = [name for name, tool in self.tools.items() if tool.options.private]
+        if self.missing:
+            earlier = {name for turn in turns for name in turn.private_tools}
+            names += sorted(name for name in earlier if name.split(SEPARATOR)[0] in self.missing)
+        return tuple(names)
+
+    @property
+    def notice(self) -> str:
+        """Follows the instructions, so that the model does not answer as if nothing were amiss."""
+        return "".join(f"\n\n{why} Its tools are missing for now." for why in self.missing.values())
 
     def pick_model(self, id: str | None) -> Model:
         if id is not None and id not in self.models:

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from turnlog.app.agent import Agent
+from turnlog.app.mcp.server import McpServer
 from turnlog.app.tools import Tool
 from turnlog.errors import Invalid, TurnlogError
 
@@ -40,12 +41,24 @@ class App:
         return self.agents[name]
 
     def tool(self, agent: str, name: str) -> Tool | None:
-        return self.agents[agent].tools.get(name) if agent in self.agents else None
+        return self.tools_of(agent).get(name)
+
+    def tools_of(self, agent: str) -> dict[str, Tool]:
+        """Its functions. Only a `Host` knows the tools of its MCP servers."""
+        return self.agents[agent].tools if agent in self.agents else {}
+
+    def server_of(self, agent: str, name: str) -> McpServer | None:
+        return self.agents[agent].server_of(name) if agent in self.agents else None
+
+    @property
+    def servers(self) -> list[McpServer]:
+        return [server for agent in self.agents.values() for server in agent.servers.values()]
 
     @property
     def owner_roles(self) -> list[str]:
         """The roles that own approvals, as far as can be told without a call."""
-        approvals = (t.options.approval for a in self.agents.values() for t in a.tools.values())
+        approvals = [t.options.approval for a in self.agents.values() for t in a.tools.values()]
+        approvals += (approval for server in self.servers for approval in server.approvals)
         owners = {each.owner for each in approvals if each and isinstance(each.owner, str)}
         return sorted(owner for owner in owners if not owner.startswith("user:"))
 

@@ -10,21 +10,27 @@ coroutine blocks it, the calls of an agent with no lifespan start on loops of th
 import asyncio
 import contextlib
 import contextvars
+import copy
 import inspect
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import structlog
 import uvloop
 
 from turnlog.app.agent import Agent
 from turnlog.app.app import App
+from turnlog.app.mcp.server import McpServer
+from turnlog.app.tools import Tool, Unreachable
 from turnlog.core.address import Address
 from turnlog.core.items import Call, Run
 from turnlog.errors import TurnlogError
+
+if TYPE_CHECKING:
+    from turnlog.app.mcp.connection import Connection
 
 logger = structlog.get_logger()
 
@@ -138,6 +144,7 @@ class Host:
         self.call_scope: CallScope = lambda *_: contextlib.nullcontext()
         self._loop = uvloop.new_event_loop()
         self._deps: dict[str, Any] = {}
+        self._connections: dict[McpServer, Connection] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -154,7 +161,12 @@ class Host:
                 raise TurnlogError(
                     f"An agent's lifespan failed: {lifespans.outcome.result().error!r}"
                 )
-            yield host
+            async with contextlib.AsyncExitStack() as stack:
+                if app.servers:
+                    from turnlog.app.mcp.connection import connecting
+
+                    host._connections = await stack.enter_async_context(connecting(app.servers))
+                yield host
         finally:
             lifespans.cancel()
             await asyncio.wait([lifespans.outcome], timeout=_EXIT_SECONDS)
@@ -183,6 +195,24 @@ class Host:
 
     def deps(self, agent: Agent) -> Any:
         return self._deps.get(agent.name)
+
+    async def equip(self, agent: Agent) -> Agent:
+        """The agent for one turn: with the tools that its MCP servers last listed."""
+        if not agent.servers:
+            return agent
+        agent = copy.copy(agent)
+        agent.tools, agent.missing = dict(agent.tools), {}
+        for server in agent.servers.values():
+            try:
+                agent.tools |= await self._connections[server].known_tools()
+            except Unreachable as trouble:
+                agent.missing[server.name] = trouble
+        return agent
+
+    async def tools_to_run(self, agent: str, name: str) -> dict[str, Tool]:
+        """Those among which a call's tool must be. Raises Unreachable."""
+        own, server = self.app.tools_of(agent), self.app.server_of(agent, name)
+        return own | await self._connections[server].current_tools() if server else own
 
     def start(self, agent: Agent, function: Callable[[], Any]) -> Job:
         return Job(self._loop, function, movable=agent.lifespan is None)

@@ -6,10 +6,11 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, Protocol
 
 import docstring_parser
 import pydantic
@@ -34,7 +35,7 @@ _WANTED: dict[str, type] = {
     "set_type": list,
 }
 _NUMBER = re.compile(r"[-+]?[0-9.]+")
-_REPAIR_ROUNDS = 4
+REPAIR_ROUNDS = 4
 _ERRORS_TOLD = 10
 
 
@@ -91,6 +92,19 @@ def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
 
 
+def misfit(causes: Iterable[str]) -> Invalid:
+    told = "; ".join(islice(causes, _ERRORS_TOLD))
+    return Invalid(f"The arguments do not fit the tool's schema. {told}.")
+
+
+class Checker(Protocol):
+    """What the services ask of any tool's signature."""
+
+    def repair(self, args: dict[str, Any]) -> dict[str, Any]: ...
+    def values(self, args: dict[str, Any]) -> dict[str, Any]: ...
+    def keywords(self, args: dict[str, Any], call: CallContext) -> dict[str, Any]: ...
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         docstring = docstring_parser.parse(doc_of(function) or "")
@@ -121,7 +135,7 @@ class Signature:
 
     def repair(self, args: dict[str, Any]) -> dict[str, Any]:
         """`args`, coerced to the schema where nothing is lost. Raises Invalid with the causes."""
-        for _ in range(_REPAIR_ROUNDS):
+        for _ in range(REPAIR_ROUNDS):
             errors = self._errors(args, strict=True)
             if not errors:
                 return args
@@ -132,8 +146,7 @@ class Signature:
             errors = self._errors(args, strict=False)
         if not errors:
             return args
-        told = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:_ERRORS_TOLD])
-        raise Invalid(f"The arguments do not fit the tool's schema. {'; '.join(told)}.")
+        raise misfit(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors)
 
     def _errors(self, args: dict[str, Any], *, strict: bool) -> list[ErrorDetails]:
         try:
@@ -174,13 +187,13 @@ def _coerce_at(args: dict[str, Any], error: ErrorDetails) -> bool:
             parent, key, value = value, step, value[step]
     if parent is None or value != error["input"]:
         return False
-    coerced = _coerce(value, _WANTED.get(error["type"]))
+    coerced = coerce(value, _WANTED.get(error["type"]))
     if coerced is not None:
         parent[key] = coerced
     return coerced is not None
 
 
-def _coerce(value: Any, wanted: type | None) -> Any:
+def coerce(value: Any, wanted: type | None) -> Any:
     """`value` as a `wanted`, or None if something would be lost or guessed."""
     if wanted is str:
         return str(value) if type(value) is int else None

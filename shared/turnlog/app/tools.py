@@ -10,7 +10,8 @@ from typing import Any, TypeGuard, TypeVar, overload
 
 from turnlog.app import checks
 from turnlog.app.context import CallContext
-from turnlog.app.signature import Signature, doc_of, layers, name_of, parameters
+from turnlog.app.signature import Checker, Signature, doc_of, layers, name_of, parameters
+from turnlog.core import jsontext
 from turnlog.core.events import Policy
 from turnlog.core.history import ToolSpec
 from turnlog.errors import TurnlogError
@@ -22,6 +23,22 @@ Rule = Callable[[dict[str, Any], CallContext], T | Awaitable[T]]
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAX_OWNER = 300
 _OPTIONS = "__turnlog_tool__"
+
+
+class ServerTrouble(Exception):
+    """The message is for the model and the user, and `detail` for operators."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(jsontext.clean_text(message))
+        self.detail = jsontext.clean_text(detail)
+
+
+class Unreachable(ServerTrouble):
+    """A tool's server cannot be asked."""
+
+
+class OutcomeUnknown(ServerTrouble):
+    """A tool's server was asked to run it, and did not say what came of that."""
 
 
 def is_owner(owner: object) -> TypeGuard[str]:
@@ -181,6 +198,7 @@ class Tool:
             raise TurnlogError(
                 f"Tool {self.name} yields. Return a result, and use call.progress()."
             )
-        self.signature = Signature(self.name, function)
-        description = self.options.description or self.signature.description
-        self.spec = ToolSpec(self.name, description, self.signature.schema)
+        signature = Signature(self.name, function)
+        self.signature: Checker = signature
+        description = self.options.description or signature.description
+        self.spec = ToolSpec(self.name, description, signature.schema)

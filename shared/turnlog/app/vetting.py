@@ -8,16 +8,19 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
+from turnlog.app.agent import Agent
 from turnlog.app.app import App
 from turnlog.app.context import CallContext
 from turnlog.app.host import Host
-from turnlog.app.tools import Tool, is_owner
+from turnlog.app.tools import Tool, Unreachable, is_owner
 from turnlog.core import jsontext, show
 from turnlog.core.address import Address
 from turnlog.core.calls import Proposal, Terms
+from turnlog.core.conversation import Conversation
 from turnlog.core.events import CallFailed, CallProposed, Policy
 from turnlog.core.items import Call, Run
-from turnlog.errors import Invalid, ToolError
+from turnlog.core.request import last_request
+from turnlog.errors import Conflict, Invalid, ToolError
 
 MAX_ARGUMENT_BYTES = 16 << 20
 _MAX_DETAIL = 16_000
@@ -35,6 +38,10 @@ def failure(call: str, error: BaseException, unexpected: str) -> CallFailed:
     if isinstance(error, ToolError):
         return CallFailed(call, "tool_error", jsontext.clean_text(str(error)) or "The tool failed.")
     return CallFailed(call, "tool_error", unexpected, detail_of(error))
+
+
+def unreachable(call: str, trouble: Unreachable) -> CallFailed:
+    return CallFailed(call, "tool_error", str(trouble), trouble.detail)
 
 
 def context_for(host: Host, address: Address, run: Run, call: Call) -> CallContext:
@@ -70,12 +77,12 @@ def parse_arguments(text: str, *, whole: bool) -> dict[str, Any]:
 
 
 def check(
-    app: App, agent: str, call: str, name: str, args: dict[str, Any]
+    tools: dict[str, Tool], call: str, name: str, args: dict[str, Any]
 ) -> Runnable | CallFailed:
     """Today's tool for a call and the repaired arguments, or why there is none."""
-    tool = app.tool(agent, name)
+    tool = tools.get(name)
     if tool is None:
-        known = ", ".join(app.agents[agent].tools if agent in app.agents else ()) or "none"
+        known = ", ".join(tools) or "none"
         error = f"There is no tool named {name[:100]!r}. The tools are: {known}."
         return CallFailed(call, "unknown_tool", error)
     try:
@@ -84,6 +91,19 @@ def check(
         return CallFailed(call, "invalid_arguments", jsontext.clean_text(str(error)))
     except Exception as error:
         return failure(call, error, "The arguments could not be checked.")
+
+
+def repair_edit(app: App, c: Conversation, call: Call, args: dict[str, Any]) -> dict[str, Any]:
+    agent = c.run_of(call).agent
+    if tool := app.tool(agent, call.name):
+        return tool.signature.repair(args)
+    if app.server_of(agent, call.name):
+        from turnlog.app.mcp.schema import as_offered
+
+        # So that a decision needs no connection. The dispatcher checks today's schema again.
+        if signature := as_offered(last_request(c.turns[: call.turn + 1]), call.name):
+            return signature.repair(args)
+    raise Conflict(f"The tool {call.name} is gone, so the edit cannot be checked.")
 
 
 async def approval_terms(
@@ -109,20 +129,27 @@ async def approval_terms(
     return Terms(owner, approval.expires_ms, summary, approval.allow_self)
 
 
-def is_front_tool(app: App, run: Run, name: str) -> bool:
+def is_front_tool(agent: Agent, run: Run, name: str) -> bool:
     """The agent's own tool wins, so that no caller can stand in for it."""
-    return any(tool.name == name for tool in run.tools) and not app.tool(run.agent, name)
+    return any(tool.name == name for tool in run.tools) and not agent.has_name(name)
 
 
-async def vet(host: Host, address: Address, run: Run, call: Call, *, whole: bool) -> Proposal:
-    """`whole` says that the call's turn ended cleanly. Otherwise the app is not asked."""
+async def vet(
+    host: Host, agent: Agent, address: Address, run: Run, call: Call, *, whole: bool
+) -> Proposal:
+    """`agent` is as it was equipped for the call's turn.
+
+    `whole` says that the turn ended cleanly. Otherwise the app is not asked.
+    """
     args: dict[str, Any] | None = None
     try:
         args = parse_arguments(call.read(), whole=whole)
-        if whole and is_front_tool(host.app, run, call.name):
+        if whole and is_front_tool(agent, run, call.name):
             policy = Policy(runner=f"user:{run.user.subject}")
             return Proposal(CallProposed(call.id, call.name, call.provider_id, args, policy))
-        checked = check(host.app, run.agent, call.id, call.name, args) if whole else None
+        checked = check(agent.tools, call.id, call.name, args) if whole else None
+        if whole and (server := agent.server_of(call.name)) and server.name in agent.missing:
+            checked = unreachable(call.id, agent.missing[server.name])
     except Invalid as error:
         checked = CallFailed(call.id, "invalid_arguments", str(error))
     if not isinstance(checked, tuple):
@@ -138,7 +165,11 @@ async def vet(host: Host, address: Address, run: Run, call: Call, *, whole: bool
 
 async def recheck(host: Host, address: Address, run: Run, call: Call) -> Runnable | CallFailed:
     """Whether today's tool can run a call that an earlier deploy may have queued."""
-    checked = check(host.app, run.agent, call.id, call.name, call.args or {})
+    try:
+        tools = await host.tools_to_run(run.agent, call.name)
+    except Unreachable as trouble:
+        return unreachable(call.id, trouble)
+    checked = check(tools, call.id, call.name, call.args or {})
     if not isinstance(checked, CallFailed) and checked[0].options.external:
         return CallFailed(call.id, "unknown_tool", "The tool now runs elsewhere. Call it again.")
     if isinstance(checked, CallFailed) or call.approval:
