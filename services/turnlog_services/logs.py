@@ -12,10 +12,10 @@ from structlog.typing import EventDict
 from turnlog.core.conversation import Unfoldable
 from turnlog.errors import Unavailable
 
-# The libraries through which requests, rows and keys pass.
+# The libraries through which requests, rows and keys pass. `client` is the MCP session.
 _LIBRARIES = re.compile(
     r"(aiohttp|anthropic|asyncio|asyncpg|faststream|grpc|httpcore2?|httpx2?|litestar|nats|openai"
-    r"|opentelemetry|py\.warnings|urllib3|uvicorn)(\.|$)"
+    r"|mcp|client$|opentelemetry|py\.warnings|urllib3|uvicorn)(\.|$)"
 )
 _QUOTING = re.compile(r"""[\n('"<{\[].*""", re.DOTALL)
 _ARGUMENTS = re.compile(r"(?<=Error)\(.*|(?<=Exception)\(.*", re.DOTALL)

@@ -115,7 +115,8 @@ class Metrics:
                 self._tokens.labels(run.agent, turn.model, type).inc(tokens)
 
     def _count_call(self, run: Run, call: Call) -> None:
-        tool = call.name if self._app.tool(run.agent, call.name) else "unknown"
+        listed = self._app.server_of(run.agent, call.name) and (call.worker or call.approval)
+        tool = call.name if listed or self._app.tool(run.agent, call.name) else "unknown"
         self._calls.labels(run.agent, tool, call.state, call.reason or "").inc()
         if call.ms is not None:
             self._call_time.labels(run.agent, tool).observe(call.ms / 1000)

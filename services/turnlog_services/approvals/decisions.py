@@ -10,11 +10,12 @@ import nats.errors
 import structlog
 from faststream.nats import NatsBroker
 
+from turnlog.app import vetting
 from turnlog.app.app import App
 from turnlog.core import calls
 from turnlog.core.address import Address
 from turnlog.core.items import Call
-from turnlog.errors import Conflict, Refusal, TurnlogError
+from turnlog.errors import Refusal, TurnlogError
 from turnlog.live.conversations import Conversations
 from turnlog.log.decisions import SUBJECT, DecisionReply, DecisionRequest
 
@@ -28,10 +29,7 @@ async def _decide(conversations: Conversations, app: App, request: DecisionReque
     async with conversations.hold(Address(request.tenant, request.conversation)) as replica:
 
         def repair(call: Call, args: dict[str, Any]) -> dict[str, Any]:
-            tool = app.tool(replica.conversation.run_of(call).agent, call.name)
-            if tool is None:
-                raise Conflict(f"The tool {call.name} is gone, so the edit cannot be checked.")
-            return tool.signature.repair(args)
+            return vetting.repair_edit(app, replica.conversation, call, args)
 
         command = partial(
             calls.decide_call, user=request.user, decided=request.decided, repair=repair

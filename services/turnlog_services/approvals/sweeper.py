@@ -55,7 +55,9 @@ async def withdraw_orphans(conversations: Conversations, app: App, wait: float) 
 def _withdraw(
     conversations: Conversations, app: App, call: wire.CallEntry
 ) -> Awaitable[None] | None:
-    checked = vetting.check(app, call.agent, call.id, call.name, call.args or {})
+    if app.server_of(call.agent, call.name):
+        return None  # Only its server can say, and the dispatcher asks it.
+    checked = vetting.check(app.tools_of(call.agent), call.id, call.name, call.args or {})
     if not isinstance(checked, CallFailed):
         return None
     command = partial(calls.withdraw, failure=checked, only="awaiting_approval")

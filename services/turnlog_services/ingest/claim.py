@@ -31,7 +31,7 @@ class Claim:
         """Called inside the decision, so that the request is that of the state the claim checks."""
         agent, model, run = self.agent, self.model, c.runs[requested.run]
         tools = list(agent.tools.values())
-        front = [tool for tool in run.tools if tool.name not in agent.tools]
+        front = [tool for tool in run.tools if not agent.has_name(tool.name)]
         specs = [tool.spec for tool in tools]
         specs += (ToolSpec(t.name, t.description, _NO_PARAMETERS | t.parameters) for t in front)
         thinking = not any(turn.blame == "thinking" for turn in c.turns[run.first_turn :])
@@ -66,7 +66,7 @@ class Claim:
             format=model.format,
             model=self.name,
             request=difference(sent, self._request),
-            private_tools=tuple(tool.name for tool in tools if tool.options.private),
+            private_tools=agent.private_tools(c.turns),
             show_thinking=agent.show_thinking,
             prices=(model.price,) if own and model.price else prices.listed(*listed, now),
             external_tools=(*external, *(tool.name for tool in front)),

@@ -121,6 +121,8 @@ class Ingest:
             failed = "The agent's instructions could not be made."
             return await self._fail_run(replica, request, failed, vetting.detail_of(error))
 
+        agent = await self._host.equip(agent)
+        instructions += agent.notice
         name = (wanted or model.id).partition(":")[2]
         claim = Claim(agent, model, name, self._endpoints[model].address, instructions)
 
@@ -157,7 +159,9 @@ class Ingest:
             for call in c.calls_of(turn):
                 if call.executor != "provider" and not call.void:
                     proposals.append(
-                        await vetting.vet(self._host, address, c.runs[turn.run], call, whole=whole)
+                        await vetting.vet(
+                            self._host, claim.agent, address, c.runs[turn.run], call, whole=whole
+                        )
                     )
         command = partial(
             runs.end_turn,
