@@ -11,9 +11,11 @@ import msgspec
 from turnlog.core import changes, events, feed, lifecycle, view
 from turnlog.log.changes import OBJECTS, STREAM, subject
 from turnlog_services.gateway.server import application
+from turnlog_services.typescript import declarations
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _DIAGRAM = re.compile(r"```mermaid\nstateDiagram-v2\n.*?```\n\n(\|.*?\n)*(?!\|)", re.DOTALL)
+_TYPES = re.compile(r"(?<=`make generate`\.\n).*(?=// End of the generated)", re.DOTALL)
 
 
 def _json(document: Any) -> str:
@@ -96,6 +98,7 @@ def _lifecycle() -> str:
 def generated(root: Path) -> dict[Path, str]:
     """What each generated file in the repository at `root` should hold."""
     guarantees = root / "docs" / "guarantees.md"
+    client = root / "examples" / "react" / "turnlog.ts"
     return {
         root / "schemas" / "event.json": _json_schema(feed.Event),
         root / "schemas" / "fact.json": _json_schema(events.Fact),
@@ -105,6 +108,7 @@ def generated(root: Path) -> dict[Path, str]:
         root / "schemas" / "asyncapi.json": _asyncapi(),
         root / "schemas" / "openapi.json": _json(application(None).openapi_schema.to_schema()),
         guarantees: _DIAGRAM.sub(lambda _: _lifecycle(), guarantees.read_text()),
+        client: _TYPES.sub(lambda _: f"\n{declarations()}\n\n", client.read_text()),
     }
 
 
