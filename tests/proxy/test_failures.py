@@ -4,12 +4,16 @@ import asyncio
 import os
 import signal
 
+from structlog.testing import capture_logs
+
 from tests.cli.process import Shell
 from tests.observability.receiver import receiving
 from tests.proxy.program import Program, assistant, called, result, shown, user
-from tests.runs.talk import agents
+from tests.runs.talk import agents, eventually
 from turnlog.testing import Call, Reply, Sleep, Stall, Text
+from turnlog.testing.harness import Harness
 from turnlog_services.runtime import listen
+from turnlog_services.servers import Servers
 
 APP = 'from turnlog import Agent\nagent = Agent("a", "anthropic:m")\n'
 
@@ -25,6 +29,31 @@ async def test_a_frozen_log_holds_up_no_request(turnlog):
         finally:
             os.kill(nats, signal.SIGCONT)
         assert shown(await program.recorded(2)) == ["First.", "One.", "Second.", "Two."]
+
+
+async def test_what_a_stopped_log_missed_comes_with_the_next_request(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("stopped")) as servers:
+        async with Harness(servers).serve(agents()) as app:
+            program = Program.of(app, "c")
+            app.provider.script(Reply("One."), Reply("Two."))
+            servers.nats.kill()
+            with capture_logs() as logs:
+                await program.ask(user("First."))
+                await eventually(lambda: any(line["event"] == "not_recorded" for line in logs))
+            await asyncio.to_thread(servers.nats.start)
+            await eventually(lambda: app.conversations.sources.log.broker.nc.is_connected)
+            await program.ask(user("First."), assistant("One."), user("Second."))
+            assert shown(await program.recorded(2)) == ["First.", "One.", "Second.", "Two."]
+
+
+async def test_a_full_log_fails_no_request(turnlog):
+    async with turnlog.serve(agents()) as app:
+        js = app.conversations.sources.log.broker.js
+        for stream in await js.streams_info():
+            if stream.config.name.startswith("TURNLOG_LOG"):
+                await js.update_stream(stream.config.evolve(max_bytes=100))
+        app.provider.script(Reply("One."))
+        assert b"One." in await Program.of(app, "c").ask(user("First."))
 
 
 async def test_a_silent_program_ends_its_run_and_can_come_back(turnlog):

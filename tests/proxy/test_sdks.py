@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+import aiohttp
 import anthropic
 import openai
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from tests.changes import stream as changes
 from tests.cli.process import Shell
 from tests.docs.pages import blocks
-from tests.proxy.program import KEY, Program, invoices, result, shown, user
+from tests.proxy.program import KEY, Program, assistant, invoices, result, shown, user
 from tests.runs.talk import agents, every_format, forget, states
 
 AGENTS = agents()
@@ -106,6 +107,19 @@ async def test_a_loop_appears_with_its_cards(talk, program, format, streams):
     assert (kinds.count("call.succeeded"), kinds[-1]) == (2, "run.finished")
     await forget(talk.app)
     assert await talk.operator.view(talk.id) == view
+
+
+async def test_the_console_shows_it(talk, program):
+    talk.script(invoices)
+    await program.ask(user("Hi."), assistant("Hello."), user(ASKED))
+    await program.recorded(2)
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
+        token = talk.app.token("operator", roles=["operator"])
+        await browser.get(f"{talk.app.url}/?token={token}")
+        async with browser.get(f"{talk.app.url}/c/{talk.id}") as page:
+            text = await page.text()
+    assert page.status == 200
+    assert all(part in text for part in ("Hello.", "get_invoice", "the program"))
 
 
 async def test_the_documented_program(talk, tmp_path):

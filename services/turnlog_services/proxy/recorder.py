@@ -31,7 +31,8 @@ from turnlog_services.proxy.tape import Room, Tape
 logger = structlog.get_logger()
 
 AGENT = "proxy"
-_HEAD_START = 0.02
+# So that the request, and an answer that comes at once, do not wait for our work.
+_HEAD_START = 0.01
 _CLOSING_SECONDS = 3
 _MAX_MODEL_NAME = 200
 
@@ -79,6 +80,7 @@ class Recorder:
 
     async def _in_turn(self, caller: Caller, tape: Tape, before: asyncio.Task[None] | None) -> None:
         try:
+            await asyncio.sleep(_HEAD_START)
             if before:
                 await asyncio.wait([before])
             await self._write(caller, tape)
@@ -93,7 +95,7 @@ class Recorder:
                 del self._last[caller.line]
 
     async def _write(self, caller: Caller, tape: Tape) -> None:
-        body = await tape.request(_HEAD_START)
+        body = await tape.request()
         async with self._conversations.hold(caller.address) as replica:
             turn = await _Asking(replica, caller, body, self._worker, self._settings).write()
             del body

@@ -69,7 +69,7 @@ class Tape:
         given = (value for name, value in headers.items() if _SECRET_HEADER.search(name))
         self._secrets = {word for value in given for word in value.split()[-1:]}
         self._moved = asyncio.Event()
-        self.lost = self.sent = self.ended = self.hung_up = False
+        self.lost = self._sent = self._ended = self.hung_up = False
         self.status = 0
         self.headers: Mapping[bytes, bytes] = {}
         # Why the response is not whole, if that is the provider's fault.
@@ -96,7 +96,8 @@ class Tape:
             self.release()
         if self._take(len(chunk) + _CHUNK_BYTES):
             self._request.append(chunk)
-        self.sent = last
+        self._sent = last
+        self._moved.set()
 
     def add_response(self, chunk: bytes) -> None:
         if self._take(len(chunk) + _CHUNK_BYTES):
@@ -104,27 +105,22 @@ class Tape:
             self._moved.set()
 
     def end(self) -> None:
-        self.ended = True
+        self._ended = True
         self._moved.set()
 
-    async def request(self, patience: float) -> bytes:
-        """The body, once the answer has begun or `patience` is over: the first byte goes first."""
-        while True:
-            self._require_whole()
-            if not self.ended:
-                timer = asyncio.get_running_loop().call_later(patience, self._moved.set)
-                await self._moved.wait()
-                self._moved.clear()
-                timer.cancel()
-            self._require_whole()
-            if self.sent:
-                body, self._request = b"".join(self._request), []
-                plain = self._request_decoder.decode(body)
-                self._take(len(plain) - len(body))
-                self._require_whole()
-                return self.redact(plain)
-            if self.ended:
-                raise Unreadable("The request did not reach the provider whole.")
+    async def request(self) -> bytes:
+        """The body, once it has gone to the provider."""
+        while not (self._sent or self._ended or self.lost):
+            self._moved.clear()
+            await self._moved.wait()
+        self._require_whole()
+        if not self._sent:
+            raise Unreadable("The request did not reach the provider whole.")
+        body, self._request = b"".join(self._request), []
+        plain = self._request_decoder.decode(body)
+        self._take(len(plain) - len(body))
+        self._require_whole()
+        return self.redact(plain)
 
     async def response(self) -> AsyncIterator[bytes]:
         decoder = None
@@ -136,7 +132,7 @@ class Tape:
                 self._held -= len(chunk) + _CHUNK_BYTES
                 decoder = decoder or Decoder(self.headers)
                 yield decoder.decode(chunk)
-            elif self.ended:
+            elif self._ended:
                 return
             else:
                 self._moved.clear()
