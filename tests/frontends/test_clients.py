@@ -128,7 +128,8 @@ async def test_anothers_approval_is_a_waiting_card(page, talk, decision):
     following = patient.begin("load")
     await patient.until(lambda s: s.cards and s.streaming)
     await getattr(talk.operator, decision)(talk.id, "1.1")
-    assert (screen := await following).status == "finished"
+    screen = await following
+    assert screen.status == "finished"
     check(screen, await talk.ended())
 
 
@@ -183,7 +184,8 @@ async def test_a_stop_closes_every_open_call(page, talk):
     sending = page.begin("send", text="Go.")
     await page.until(lambda screen: len(screen.cards) == 3)
     await talk.user.cancel(talk.id)
-    assert (screen := await sending).status == "cancelled"
+    screen = await sending
+    assert screen.status == "cancelled"
     check(screen, await talk.ended())
 
 
@@ -211,7 +213,8 @@ async def test_a_reconnect(page, talk, during, reload):
     await page.until(lambda screen: screen.streaming and arrived(screen))
     gate.set()
     released.add(talk.id)
-    assert (screen := await following).status == "finished"
+    screen = await following
+    assert screen.status == "finished"
     check(screen, await talk.ended())
 
 
@@ -232,7 +235,8 @@ async def test_a_retried_turn_doubles_nothing(page, talk, again, with_call):
     sending = page.begin("send", text="Go.")
     await page.until(lambda s: shows("text", "Let me check")(s) and len(s.cards) == with_call)
     gate.set()
-    assert (screen := await sending).status == "finished"
+    screen = await sending
+    assert screen.status == "finished"
     check(screen, await talk.ended())
     if page.node.client == "ai7" or (again == "Let me check it." and not with_call):
         assert getattr(screen, "marked", 0) == 0
@@ -276,7 +280,8 @@ async def test_a_message_queued_behind_a_running_one(page, talk):
     sending = page.begin("send", text="Two.")
     await talk.until(lambda view: len(view.runs) == 2)
     gate.set()
-    assert (screen := await sending).status == "finished"
+    screen = await sending
+    assert screen.status == "finished"
     assert screen.items[-2:] == [["user", "Two."], ["text", "Second answer."]]
     check(screen if page.node.client == "ag-ui" else await page.do("load"), await talk.ended())
 

@@ -22,7 +22,8 @@ const state = Object.assign(new State(), { messages });
 const chat = new (class extends AbstractChat {})({
   ...options,
   state,
-  onFinish: ({ message, finishReason }) => finishReason === "stop" && console.log(message.parts.at(-1).text),
+  onFinish: ({ message, finishReason }) =>
+    finishReason === "stop" && console.log(message.parts.at(-1).text),
 });
 await chat.resumeStream();
 await chat.addToolApprovalResponse({ id: "1.0", approved: true });
