@@ -94,6 +94,8 @@ class Api:
         for name, count in Counter([*agent.tools, *(tool.name for tool in body.tools)]).items():
             if count > 1:
                 raise Invalid(f"There would be two tools named {name!r}.")
+            if server := agent.server_of(name):
+                raise Invalid(f"The tool name {name!r} belongs to the MCP server {server.name}.")
         traceparent = traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None
         message = e.MessageReceived(
             0, body.text, agent.name, user, agent.max_turns, body.id, body.model, traceparent
