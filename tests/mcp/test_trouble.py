@@ -79,10 +79,8 @@ async def test_by_default_even_a_tool_that_claims_to_read_needs_approval(turnlog
         await Talk(app, "test").ended()
         assert list(app.provider.requests[0].tools) == ["p__read"]
         # No caller can stand in for a server's tool.
-        app.provider.script(Reply(Call("p__send", {})), Reply("Done."))
-        await app.user.send("test", "a", "Go.", tools=[FrontTool("p__send")])
-        assert (await app.user.wait("test")).calls[-1].reason == "unknown_tool"
-        assert list(app.provider.requests[-1].tools) == ["p__read"]
+        with pytest.raises(Invalid, match="belongs to the MCP server p"):
+            await app.user.send("test", "a", "Go.", tools=[FrontTool("p__send")])
     assert plain.noted("call") == []
 
 
