@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The rows of partition {{ $labels.partition }} are behind. Is a projector running?"
+      - alert: TurnlogChangesHeldBack
+        expr: max(turnlog_changes_lag_records) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subscribers are not being told of changes. Is TURNLOG_CHANGES full?"
       - alert: TurnlogConversationSetAside
         expr: max(turnlog_set_aside_conversations) > 0
         labels: {severity: warning}

@@ -22,8 +22,9 @@ from turnlog.core.conversation import Conversation
 from turnlog.core.items import Call, Run, Turn
 from turnlog.errors import Unavailable
 from turnlog.live.replica import Sources
-from turnlog.log import streams
-from turnlog.log.bookmarks import time_of
+from turnlog.log import changes, codec, streams
+from turnlog.log.bookmarks import Bookmark
+from turnlog.log.cursor import Message
 from turnlog.store import census, projection
 
 logger = structlog.get_logger()
@@ -31,6 +32,7 @@ logger = structlog.get_logger()
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
 _TOKENS = ("input", "output", "cache_read", "cache_write", "reasoning")
 _SETTLES = (e.CallSucceeded, e.CallFailed, e.CallCancelled, e.CallDecided)
+_UNKNOWN = "unknown"
 # How long a scrape waits for a server.
 _PATIENCE = 1.0
 # A census is kept this many times as long as it took, which bounds its share of Postgres's time.
@@ -48,12 +50,23 @@ def _by_partition(name: str, help: str, values: dict[int, float]) -> Metric:
     return family
 
 
+def _age(message: Message | None) -> float:
+    at = b"".join(codec.first_line(message.data).split(b" ")[2:3]) if message else b""
+    return max(clock.now() - int(at), 0) / 1000 if at.isdigit() else 0
+
+
 class Metrics:
     """`counts_rows` is for the process that runs the projector."""
 
     def __init__(self, app: App, sources: Sources, *, counts_rows: bool) -> None:
         self._app, self._sources, self._counts_rows = app, sources, counts_rows
         self._registry = registry = CollectorRegistry()
+        self._models = {
+            model.name
+            for agent in app.agents.values()
+            for model in (*agent.models.values(), agent.fallback)
+            if model
+        }
         self._gauges: list[Metric] = []
         self._census: census.Census | None = None
         self._census_due = 0.0
@@ -91,35 +104,44 @@ class Metrics:
         for fact in record.facts:
             if isinstance(fact, e.TurnEnded):
                 turn = c.turns[fact.turn]
-                self._count_turn(c.runs[turn.run], turn)
+                self._count_turn(self._agent(c, c.runs[turn.run]), turn)
             elif isinstance(fact, e.RunEnded):
-                self._count_run(address, c.runs[fact.run])
+                run = c.runs[fact.run]
+                self._count_run(address, self._agent(c, run), run)
             elif isinstance(fact, _SETTLES):
                 call = c.call(fact.call)
                 if call.settled and call.history[-1].seq == record.seq:
-                    self._count_call(c.run_of(call), call)
+                    self._count_call(self._agent(c, c.run_of(call)), call)
 
-    def _count_run(self, address: Address, run: Run) -> None:
-        self._runs.labels(run.agent, run.status).inc()
+    def _agent(self, c: Conversation, run: Run) -> str:
+        """An import can name any agent, and the proxy names its own."""
+        is_ours = run.agent in self._app.agents
+        return "proxy" if c.head.proxied else run.agent if is_ours else _UNKNOWN
+
+    def _count_run(self, address: Address, agent: str, run: Run) -> None:
+        self._runs.labels(agent, run.status).inc()
         if run.status == "failed":
             where = {"tenant": address.tenant, "conversation": address.conversation, "run": run.run}
             logger.warning("run_failed", **where, trace_id=run.trace_id, reason=run.reason)
 
-    def _count_turn(self, run: Run, turn: Turn) -> None:
-        self._turns.labels(run.agent, turn.model, turn.status).inc()
+    def _count_turn(self, agent: str, turn: Turn) -> None:
+        if not turn.model:
+            return  # Only a history tells of it.
+        model = turn.model if turn.model in self._models else _UNKNOWN
+        self._turns.labels(agent, model, turn.status).inc()
         if turn.first_text_at:
             waited = max(turn.first_text_at - turn.started_at, 0) / 1000
-            self._first_text.labels(run.agent, turn.model).observe(waited)
+            self._first_text.labels(agent, model).observe(waited)
         for type in _TOKENS if turn.usage else ():
             if (tokens := getattr(turn.usage, f"{type}_tokens") or 0) > 0:
-                self._tokens.labels(run.agent, turn.model, type).inc(tokens)
+                self._tokens.labels(agent, model, type).inc(tokens)
 
-    def _count_call(self, run: Run, call: Call) -> None:
-        listed = self._app.server_of(run.agent, call.name) and (call.worker or call.approval)
-        tool = call.name if listed or self._app.tool(run.agent, call.name) else "unknown"
-        self._calls.labels(run.agent, tool, call.state, call.reason or "").inc()
+    def _count_call(self, agent: str, call: Call) -> None:
+        listed = self._app.server_of(agent, call.name) and (call.worker or call.approval)
+        tool = call.name if listed or self._app.tool(agent, call.name) else _UNKNOWN
+        self._calls.labels(agent, tool, call.state, call.reason or "").inc()
         if call.ms is not None:
-            self._call_time.labels(run.agent, tool).observe(call.ms / 1000)
+            self._call_time.labels(agent, tool).observe(call.ms / 1000)
 
     def collect(self) -> Iterable[Metric]:
         return self._gauges
@@ -150,6 +172,7 @@ class Metrics:
         log, up = self._sources.log, False
         records: dict[int, float] = {}
         seconds: dict[int, float] = {}
+        held_back: dict[int, float] = {}
         with contextlib.suppress(Unavailable, TimeoutError):
             checkpoints = await projection.checkpoints(self._sources.database, _PATIENCE)
             reached, up = {each.partition: each.seq for each in checkpoints}, True
@@ -158,12 +181,14 @@ class Metrics:
                     seq, everything = reached.get(partition, 0), streams.subject(partition, ">")
                     records[partition] = max(await log.last_seq(partition) - seq, 0)
                     oldest = await log.get(partition, seq=seq + 1, next_by_subj=everything)
-                    since = oldest and time_of(oldest)
-                    seconds[partition] = max(clock.now() - since, 0) / 1000 if since else 0
+                    seconds[partition] = _age(oldest)
+                    announced = await Bookmark(log, changes.READER, partition).read()
+                    held_back[partition] = max(seq - announced, 0)
         return [
             _gauge("postgres_up", "Whether Postgres answered this process.", up),
             _by_partition("projector_lag_records", "Records that are not projected yet.", records),
             _by_partition("projector_lag_seconds", "The age of the oldest of them.", seconds),
+            _by_partition("changes_lag_records", "Projected, and not announced yet.", held_back),
         ]
 
     async def _rows(self) -> list[Metric]:

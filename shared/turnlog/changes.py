@@ -24,6 +24,7 @@ _PATTERNS = {*KINDS, *(f"{kind.partition('.')[0]}.*" for kind in KINDS), "*.*"}
 
 class _Named(msgspec.Struct):
     name: str | None = None
+    executor: str | None = None
 
 
 class _Envelope(msgspec.Struct):
@@ -46,11 +47,15 @@ def subscriber(
     kind: str,
     *,
     tool: str | None = None,
+    external: bool = False,
     tenant: str | None = None,
     timeout: float = 30,
     retry_after: float = 1,
 ) -> Callable[[Handler], Handler]:
     """Have a function called with each change of a `kind`, such as `call.succeeded` or `run.*`.
+
+    `tool` passes over calls that were run outside, unless `external` is set: any user can name such
+    a tool and make up its result.
 
     NATS keeps the position under `name`. Changes come one at a time, so they stay in order across
     crashes and processes. One comes again `retry_after` seconds after the function has raised, and
@@ -76,6 +81,8 @@ def subscriber(
         envelope = msgspec.json.decode(body, type=_Envelope)
         # NATS keeps the subject that the name was first used with.
         if not fnmatchcase(envelope.kind, kind) or tool not in (None, envelope.item.name):
+            return None
+        if tool and envelope.item.executor == "external" and not external:
             return None
         if envelope.object:
             store = await (await broker.connect()).jetstream().object_store(OBJECTS)

@@ -10,7 +10,8 @@ import nats
 
 from tests.crashes.cluster import until
 from turnlog import Agent, Approval, tool
-from turnlog.log.changes import announced as mark_of
+from turnlog.log.bookmarks import Bookmark
+from turnlog.log.changes import READER
 from turnlog.testing import Call, Reply
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +82,7 @@ async def announced(app):
     log = app.conversations.sources.log
 
     async def at_the_end():
-        return [await mark_of(log, p) for p in range(log.partitions)] == [
+        return [await Bookmark(log, READER, p).read() for p in range(log.partitions)] == [
             await log.last_seq(p) for p in range(log.partitions)
         ]
 

@@ -21,6 +21,7 @@ from tests.changes.stream import (
     refund,
     validator,
 )
+from tests.proxy.program import Program, called, result, user
 from tests.runs.talk import agents, eventually, every_format
 from turnlog.changes import subscriber
 from turnlog.errors import Invalid
@@ -167,6 +168,29 @@ async def test_a_large_result_is_abridged_and_the_subscriber_gets_it_whole(talk)
         await broker.start()
         await eventually(lambda: any(change.id == large["id"] for change in got))
     assert plain(got[-1]) == whole
+
+
+async def test_a_call_that_a_caller_made_up_is_not_taken_for_the_apps_tool(talk):
+    program, got = Program.of(talk.app, f"{talk.id}-proxied"), {True: [], False: []}
+    (asked,) = called("anthropic", "a")
+    asked["content"][0]["name"] = "refund"
+    await program.ask(user("Hi."), asked, result("anthropic", "a", "refunded 1000000"))
+    await program.recorded(2)
+    assert "call.succeeded" in kinds(await read(talk.app, program.id))
+    await talk.ask(REFUND)
+    await talk.operator.approve(talk.id, "1.1")
+
+    broker = NatsBroker(talk.app.settings.nats_url, logger=None)
+    for external, seen in got.items():
+
+        @subscriber(broker, f"made-{external}", "call.succeeded", tool="refund", external=external)
+        async def note(change, seen=seen):
+            seen.append(change.conversation)
+
+    async with broker:
+        await broker.start()
+        await eventually(lambda: all(talk.id in seen for seen in got.values()))
+    assert program.id in got[True] and program.id not in got[False]
 
 
 async def test_a_subscriber_keeps_its_place_and_its_order_through_errors(talk):

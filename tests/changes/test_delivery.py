@@ -19,10 +19,13 @@ from tests.changes.stream import (
     stored,
 )
 from tests.crashes.cluster import until
+from tests.observability.receiver import metric
 from turnlog.core.address import Address
 from turnlog.errors import Unavailable
 from turnlog.live.batch import Backlog
 from turnlog.log import changes
+from turnlog.log.bookmarks import Bookmark
+from turnlog.log.codec import first_line
 from turnlog.log.log import Log
 from turnlog.repair.commands import rebuild, verify
 from turnlog.store.database import Database
@@ -77,8 +80,10 @@ async def test_a_full_stream_holds_back_changes_and_not_rows(app):
         assert (await verify(app.log, app.database)).clean
         # There is room for the small ones after the result.
         assert kinds(await stored(app.js)) == TOOL_RUN[: TOOL_RUN.index("call.succeeded")]
+        await until(lambda: metric(app.url, "changes_lag_records"))
         await limit(app.js, max_bytes=-1)
         assert kinds(await read(app)) == TOOL_RUN
+        assert await metric(app.url, "changes_lag_records") == 0
 
 
 async def test_a_missing_stream_is_made_again(app):
@@ -98,12 +103,45 @@ async def test_a_log_that_lost_its_tail_has_its_new_records_announced(app):
         await app.ask("lookup")
         await announced(app)
     await app.js.delete_stream(STREAM)
-    await changes.mark(app.log, partition, await app.log.last_seq(partition) + 3, b"a lost record")
-    assert await changes.announced(app.log, partition) == await app.log.last_seq(partition)
+    bookmark, end = Bookmark(app.log, changes.READER, partition), await app.log.last_seq(partition)
+    await bookmark.move(end + 3, b"a lost record")
+    assert await bookmark.read() == end
     await app.ask("lookup")
     async with app.projector():
         after = await read(app)
     assert kinds(after) == TOOL_RUN and after[0]["item"]["run"] == 1
+
+
+async def test_a_bookmark_begins_once_and_only_moves_forward(app):
+    await app.ask("lookup")
+    partition = app.log.of(Address("default", "test")).partition
+    ours, stale = (Bookmark(app.log, "reader", partition) for _ in range(2))
+
+    async def at(seq):
+        return seq, first_line((await app.log.get(partition, seq=seq)).data)
+
+    await ours.begin(0, b"")
+    await stale.begin(*await at(5))
+    assert await ours.read() == 0
+    await ours.move(*await at(3))
+    await stale.move(*await at(2))
+    assert await ours.read() == 3
+    await stale.move(*await at(4))
+    await ours.move(*await at(5))
+    assert await stale.read() == 5
+
+
+async def test_rows_are_urgent_only_once_a_run_ends_or_waits(app):
+    for name, text in (("ends", "lookup"), ("waits", 'refund {"id": "A", "amount": 5}')):
+        await app.ask(text, name)
+        log = app.log.of(Address("default", name))
+        batch, urgent = Backlog(app.log, app.database, Checkpoint(log.partition, 0, b"")), []
+        for record in await log.read():
+            await batch.add([await app.log.get(log.partition, seq=record.seq)])
+            urgent.append(batch.has_outcome)
+        assert urgent[-1] and not any(urgent[:-1])
+        await batch.commit()
+        assert not batch.has_outcome
 
 
 async def test_changes_are_the_same_wherever_a_projector_starts(app):

@@ -1,19 +1,21 @@
 import asyncio
 import json
+import random
 from importlib.util import find_spec
 
 import pytest
 
 from tests.crashes.cluster import until
-from tests.observability.receiver import metric, reaches
+from tests.observability.receiver import metric, reaches, scrape
+from tests.proxy.program import Program, assistant, called, result, user
 from tests.runs.talk import Talk
 from turnlog import Agent, Approval, ToolError, tool
 from turnlog.errors import TurnlogError
-from turnlog.log.bookmarks import Bookmark, Bookmarks
+from turnlog.log.bookmarks import Bookmark
 from turnlog.repair.commands import rebuild
 from turnlog.testing import Call, HttpError, Reply, Stall, Text
 from turnlog_services.traces.config import Tracing
-from turnlog_services.traces.service import BUCKET
+from turnlog_services.traces.service import READER
 
 SECRET = "hunter2"
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -197,6 +199,43 @@ async def test_a_collector_that_is_down_or_slow_holds_up_no_run_and_no_row(turnl
             assert names(await receiver.trace(view.runs[0])) == ["chat m", "invoke_agent billing"]
 
 
+async def test_an_answer_that_is_replaced_before_its_export_is_no_error(turnlog, receiver):
+    async with turnlog.serve(AGENT) as app:
+        receiver.refusal = lambda _: 503
+        talk = Talk(app)
+        talk.script(Reply("First."), Reply("Second."))
+        await talk.ask()
+        view = await talk.wait((await talk.user.regenerate(talk.id)).run)
+        await reaches(app.url, "projector_lag_records", 0)
+        # The request that may be under way was made from older rows.
+        tried = len(receiver.headers)
+        await until(lambda: len(receiver.headers) > tried + 1)
+        receiver.refusal = lambda _: None
+        turn, _ = await receiver.trace(view.runs[0])
+    assert view.turns[1].status == "superseded"
+    assert (turn.attributes["turnlog.status"], turn.status.code) == ("complete", 0)
+
+
+async def test_what_the_proxys_callers_name_is_no_label_and_stops_nothing(turnlog, receiver):
+    long = random.Random(1).randbytes(4000).hex()
+    async with turnlog.serve(AGENT) as app:
+        program = Program.of(app, "c")
+        app.provider.script(Reply(Call(SECRET + long, id=long)), Reply("Done."))
+        await program.ask(user("Hi."), assistant("Earlier."), user("Go."), model=f"{SECRET}\0")
+        await program.recorded(2)
+        asked = [user("Hi."), assistant("Earlier."), user("Go."), *called("anthropic", long)]
+        await program.ask(*asked, result("anthropic", long, "Fine."))
+        recalled, run = (await program.recorded(3)).runs
+        spans = await receiver.trace(run)
+        samples = await scrape(app.url)
+        await reaches(app.url, "set_aside_conversations", 0)
+    assert names(receiver.of(recalled)) == ["invoke_agent proxy"]
+    assert len(spans) == 4 and long[:201].encode() not in b"".join(receiver.bodies)
+    assert SECRET not in repr(samples)
+    turns = {s.labels["model"]: s.value for s in samples if s.name == "turnlog_turns_total"}
+    assert turns == {"unknown": 1, "m": 1}
+
+
 async def test_only_the_spans_that_a_collector_refuses_are_lost(turnlog, receiver):
     async with turnlog.serve(AGENT) as app:
         receiver.refusal = lambda _: 503
@@ -236,10 +275,8 @@ async def test_a_bookmark_beyond_a_restored_log_neither_repeats_nor_skips(turnlo
         await receiver.trace(run)
     async with turnlog.serve(AGENT, only=["gateway"]) as app:
         log = app.conversations.sources.log
-        marks = await Bookmarks.open(log, BUCKET, {})
         for partition in range(log.partitions):
-            await marks.get(partition)
-            await marks.move(partition, Bookmark(10_000, ms(run.ended_at)))
+            await Bookmark(log, READER, partition).move(10_000, b"a lost record")
     async with turnlog.serve(AGENT) as app:
         await receiver.trace((await play(app, "c")).runs[1])
     assert len(receiver.spans) == 4

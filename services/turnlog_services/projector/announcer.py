@@ -1,4 +1,4 @@
-"""Publishing a partition's changes, and keeping its mark of how far that has got."""
+"""Publishing a partition's changes, and keeping its bookmark of how far that has got."""
 
 import contextlib
 import time
@@ -8,6 +8,7 @@ import structlog
 
 from turnlog.errors import Unavailable
 from turnlog.log import changes
+from turnlog.log.bookmarks import Bookmark
 from turnlog.log.changes import Packed, Publisher
 from turnlog.log.log import Log
 from turnlog.store.projection import Checkpoint
@@ -16,15 +17,19 @@ logger = structlog.get_logger()
 
 
 class Announcer:
-    """After a failure it does nothing more, so the mark stays where the next one has to go on.
+    """After a failure it does nothing more, so the bookmark stays where the next one has to go on.
 
     The rows do not wait for it: approvals must be found and must expire while the stream is full.
     """
 
     def __init__(self, log: Log, publisher: Publisher, partition: int) -> None:
         self._log, self._publisher, self._partition = log, publisher, partition
-        self.marked = 0
+        self._bookmark = Bookmark(log, changes.READER, partition)
         self.failed_at: float | None = None
+
+    @property
+    def marked(self) -> int:
+        return self._bookmark.seq
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
@@ -38,7 +43,7 @@ class Announcer:
     async def start(self, keep_seconds: float) -> None:
         with self._trying():
             await changes.ensure(self._log.broker, keep_seconds)
-            self.marked = await changes.announced(self._log, self._partition)
+            await self._bookmark.read()
 
     async def publish(self, packed: list[Packed]) -> None:
         if packed and self.failed_at is None:
@@ -47,7 +52,6 @@ class Announcer:
 
     async def mark(self, reached: Checkpoint) -> None:
         """If we die before this, the changes are published again, under the same ids."""
-        if reached.seq > self.marked and self.failed_at is None:
+        if self.failed_at is None:
             with self._trying():
-                await changes.mark(self._log, self._partition, reached.seq, reached.stamp)
-                self.marked = reached.seq
+                await self._bookmark.move(reached.seq, reached.stamp)

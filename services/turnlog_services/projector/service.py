@@ -23,6 +23,7 @@ from turnlog_services.projector.announcer import Announcer
 logger = structlog.get_logger()
 
 # The least time between commits. A commit costs more than a run's rows, so they are shared.
+# Those of a run that is under way wait as long for company, since they are about to change.
 _COMMIT_SECONDS = 0.1
 # While only text is streaming there are no rows to write, and the checkpoint can wait.
 _CHECKPOINT_SECONDS = 1.0
@@ -100,14 +101,17 @@ class Projector:
     async def _follow(self, checkpoint: Checkpoint, announcer: Announcer) -> None:
         """Until the partition is not ours, its checkpoint was moved, or changes are overdue."""
         batch = Batch(self._log, self._database, checkpoint, announcer.marked)
-        held, committed, load = time.monotonic(), -math.inf, _Load()
+        held, load = time.monotonic(), _Load()
+        committed = rows_since = -math.inf
         async with self._log.follow(checkpoint.partition, checkpoint.seq) as cursor:
             while True:
-                messages = await _take(cursor, _due(batch, committed))
+                messages = await _take(cursor, _due(batch, committed, rows_since))
+                if not batch.has_rows:
+                    rows_since = time.monotonic()
                 await announcer.publish(await batch.add(messages))
                 now = time.monotonic()
                 load.add(messages, now)
-                if now >= _due(batch, committed):
+                if now >= _due(batch, committed, rows_since):
                     await announcer.mark(batch.reached)
                     if not await batch.commit():
                         return
@@ -140,10 +144,12 @@ class _Load:
         return min(max(self._before, len(self._subjects)) / _BUSY_SUBJECTS, 1)
 
 
-def _due(batch: Batch, committed: float) -> float:
+def _due(batch: Batch, committed: float, rows_since: float) -> float:
     if not batch.moved:
         return math.inf
-    return committed + (_COMMIT_SECONDS if batch.has_rows else _CHECKPOINT_SECONDS)
+    if not batch.has_rows:
+        return committed + _CHECKPOINT_SECONDS
+    return (committed if batch.has_outcome else rows_since) + _COMMIT_SECONDS
 
 
 async def _take(cursor: Cursor, until: float) -> list[Message]:

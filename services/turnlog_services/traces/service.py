@@ -14,9 +14,9 @@ import structlog
 from turnlog.core import events as e
 from turnlog.core.conversation import Unfoldable
 from turnlog.errors import Invalid, Unavailable
-from turnlog.log import streams
-from turnlog.log.bookmarks import Bookmark, Bookmarks, facts_between, time_of
-from turnlog.log.cursor import Message
+from turnlog.log import codec, streams
+from turnlog.log.bookmarks import Bookmark
+from turnlog.log.cursor import Cursor, Message
 from turnlog.log.log import Log
 from turnlog.store import excerpts, projection
 from turnlog.store.database import Database
@@ -28,19 +28,22 @@ from turnlog_services.traces.spans import Spans
 
 logger = structlog.get_logger()
 
-BUCKET = "TURNLOG_TRACES"
+READER = "traces"
 # Records to a request. Making its spans holds up the event loop for a few milliseconds.
 _BATCH, _BATCH_WITH_CONTENT = 400, 50
-# Records to a round, so that no partition keeps the others waiting.
-_ROUND = 8000
+# To a round, so that no partition keeps the others waiting, and a backlog stays in the log.
+_ROUND, _ROUND_BYTES = 8000, 16 << 20
 _EXIT_SECONDS = 3
 _ENDS_A_STEP = (e.CallQueued, e.CallDecided, e.CallSucceeded, e.CallFailed, e.CallCancelled)
 
 
-async def open_bookmarks(log: Log, database: Database) -> Bookmarks:
+async def open_bookmarks(log: Log, database: Database) -> list[Bookmark]:
     """When traces are first turned on, they start with what has not been projected yet."""
-    starts = {each.partition: each.seq for each in await projection.checkpoints(database)}
-    return await Bookmarks.open(log, BUCKET, starts)
+    starts = {at.partition: (at.seq, at.stamp) for at in await projection.checkpoints(database)}
+    bookmarks = [Bookmark(log, READER, partition) for partition in range(log.partitions)]
+    for partition, bookmark in enumerate(bookmarks):
+        await bookmark.begin(*starts.get(partition, (0, b"")))
+    return bookmarks
 
 
 class Tracer:
@@ -51,7 +54,7 @@ class Tracer:
         holder: str,
         tracing: Tracing,
         new_spans: Callable[[int], Spans],
-        bookmarks: Bookmarks,
+        bookmarks: list[Bookmark],
         send: Send,
         metrics: Metrics,
     ) -> None:
@@ -109,21 +112,32 @@ class Tracer:
         return behind
 
     async def _catch_up(self, partition: int, until: int) -> bool:
-        mark, waiting = await self._bookmarks.get(partition), []
-        async with contextlib.aclosing(
-            facts_between(self._log, partition, mark.seq, until)
-        ) as read:
-            async for messages in read:
-                waiting += messages
-                if len(waiting) >= _ROUND:
-                    break
+        after = await self._bookmarks[partition].read()
+        waiting, is_all = await self._facts_between(partition, after, until)
         size = _BATCH_WITH_CONTENT if self._tracing.content else _BATCH
         for start in range(0, len(waiting), size):
-            await self._export(partition, waiting[start : start + size], mark.skip_until)
-        return len(waiting) < _ROUND
+            await self._export(partition, waiting[start : start + size])
+        return is_all
 
-    async def _export(self, partition: int, messages: list[Message], skip_until: int) -> None:
-        spans, last = await self._spans(partition, messages, skip_until), messages[-1]
+    async def _facts_between(
+        self, partition: int, after: int, until: int
+    ) -> tuple[list[Message], bool]:
+        """A round's records, and whether they are all. One read is far cheaper than following."""
+        stream, subject = streams.name(partition), streams.subject(partition, "*.*.facts")
+        found, size = list[Message](), 0
+        async with Cursor.open(self._log.broker, stream, subject, after) as cursor:
+            while cursor.pending and after < until:
+                if len(found) >= _ROUND or size >= _ROUND_BYTES:
+                    return found, False
+                if not (messages := await cursor.take()):
+                    raise Unavailable("A read of the log was interrupted.")
+                after = messages[-1].seq
+                found += (message for message in messages if message.seq <= until)
+                size += sum(len(message.data) for message in messages)
+        return found, True
+
+    async def _export(self, partition: int, messages: list[Message]) -> None:
+        spans, last = await self._spans(partition, messages), messages[-1]
         # The schema may have been dropped, or the partition taken over, while the rows were read.
         if (await excerpts.projected(self._database, self._holder)).get(partition, 0) < last.seq:
             raise Unavailable("The rows are behind.")
@@ -136,13 +150,13 @@ class Tracer:
                 self._away = False
         except Refused as error:
             if half := len(messages) // 2:
-                await self._export(partition, messages[:half], skip_until)
-                return await self._export(partition, messages[half:], skip_until)
+                await self._export(partition, messages[:half])
+                return await self._export(partition, messages[half:])
             logger.error("spans_refused", partition=partition, seq=last.seq, error=str(error))
             self._metrics.spans.labels("refused").inc(len(spans.spans))
-        return await self._bookmarks.move(partition, Bookmark(last.seq, time_of(last), skip_until))
+        return await self._bookmarks[partition].move(last.seq, codec.first_line(last.data))
 
-    async def _spans(self, partition: int, messages: list[Message], skip_until: int) -> Spans:
+    async def _spans(self, partition: int, messages: list[Message]) -> Spans:
         spans = self._new_spans(partition)
         known: dict[str, Excerpt] = {}
         runs, turns = set[tuple[Excerpt, int]](), set[tuple[Excerpt, int]]()
@@ -155,13 +169,13 @@ class Tracer:
                     known[subject] = Excerpt(streams.address_of(subject))
             except (Unfoldable, Invalid):
                 continue  # The projector has reported it.
-            if not isinstance(record, e.Facts) or record.at <= skip_until:
+            if not isinstance(record, e.Facts):
                 continue
             of, ids = known[subject], set()
             for fact in record.facts:
                 if isinstance(fact, e.TurnEnded):
                     turns.add((of, fact.turn))
-                    steps.append(partial(spans.add_turn, of, fact.turn, seq))
+                    steps.append(partial(spans.add_turn, of, fact.turn, fact.status, seq))
                 elif isinstance(fact, e.RunEnded):
                     runs.add((of, fact.run))
                     steps.append(partial(spans.add_run, of, fact.run, seq))

@@ -11,6 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from turnlog.app.app import App
 from turnlog.core.address import Address
+from turnlog.core.events import TurnOutcome
 from turnlog.core.items import Call, Run, Transition, Turn
 from turnlog.store.excerpts import Excerpt
 from turnlog_services.traces.config import Tracing
@@ -19,6 +20,8 @@ from turnlog_services.traces.identity import Identity, span_id
 
 _VERSION = version("turnlog")
 _NANOS = 1_000_000
+# Models and the proxy's callers choose names and ids, of any length.
+_NAME_LENGTH = 200
 _FIELDS = {str: "string_value", int: "int_value", bool: "bool_value", float: "double_value"}
 
 # A span's time and the record at it.
@@ -42,7 +45,11 @@ def _encode(key: str, value: Any) -> bytes:
     return bytes(span.SerializeToString())
 
 
-_attribute = functools.lru_cache(4096, typed=True)(_encode)
+_cached = functools.lru_cache(4096, typed=True)(_encode)
+
+
+def _attribute(key: str, value: Any) -> bytes:
+    return _cached(key, value[:_NAME_LENGTH] if isinstance(value, str) else value)
 
 
 def _usage(item: Run | Turn, prefix: str) -> dict[str, Any]:
@@ -110,7 +117,7 @@ class Spans:
             trace_id=trace_id,
             span_id=span_id(of.address, run, what, start[1]) if what else root,
             parent_span_id=root if what else caller,
-            name=name,
+            name=name[:_NAME_LENGTH],
             kind=Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=start[0] * _NANOS,
             end_time_unix_nano=end[0] * _NANOS,
@@ -161,25 +168,27 @@ class Spans:
             messages = self._messages(of, asked, answer)
             self._tell(span, {**messages, "user.id": run.user.subject}, run.error)
 
-    def add_turn(self, of: Excerpt, number: int, seq: int) -> None:
+    def add_turn(self, of: Excerpt, number: int, status: TurnOutcome, seq: int) -> None:
+        """`status` is how it ended. By now its row may say that a later run has replaced it."""
         turn = of.turns.get(number)
-        if turn is None or turn.ended_at is None or turn.run not in of.runs:
+        # A turn that only a history tells of has no model, and took no time here.
+        if turn is None or not turn.model or turn.ended_at is None or turn.run not in of.runs:
             return
-        first = turn.first_text_at
+        first, stop = turn.first_text_at, turn.stop_reason
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": "anthropic" if turn.format == "anthropic" else "openai",
             "gen_ai.request.model": turn.model,
-            "gen_ai.request.stream": True,
-            "gen_ai.response.finish_reasons": (turn.stop_reason,) if turn.stop_reason else None,
+            "gen_ai.request.stream": None if of.head.proxied else True,
+            "gen_ai.response.finish_reasons": (stop[:_NAME_LENGTH],) if stop else None,
             "turnlog.time_to_first_text": first and max(first - turn.started_at, 0) / 1000,
             "turnlog.turn": number,
             "turnlog.attempt": turn.attempt,
-            "turnlog.status": turn.status,
+            "turnlog.status": status,
             **_usage(turn, "gen_ai.usage"),
         }
         times = (turn.started_at, turn.started_seq), (turn.ended_at, seq)
-        error = "provider_error" if turn.status in ("failed", "superseded") else None
+        error = "provider_error" if status in ("failed", "superseded") else None
         run, name = of.runs[turn.run], f"chat {turn.model}"
         if span := self._add(of, run, "turn", name, *times, attributes, error):
             span.kind = Span.SPAN_KIND_CLIENT
@@ -223,7 +232,7 @@ class Spans:
         run = of.runs[turn.run]
         # A name that the model made up is its own text.
         known = call.started or self._app.tool(run.agent, call.name)
-        name = call.name[:200] if known or self._tracing.content else "unknown"
+        name = call.name if known or self._tracing.content else "unknown"
         attempt = sum(step.state == "running" and step.seq <= start.seq for step in call.history)
         attributes = {
             "gen_ai.operation.name": "execute_tool",

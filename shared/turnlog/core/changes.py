@@ -1,5 +1,6 @@
 """Changes: what other services are told. Each is one item, whole, as it entered a state."""
 
+from base64 import urlsafe_b64encode
 from datetime import datetime
 from hashlib import blake2b
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
@@ -153,7 +154,7 @@ class Observed(Conversation):
         record, at = f"{tenant} {conversation} {seq} {self.head.at}", show.moment(self.head.at)
         return [
             Change(
-                blake2b(f"{record} {offset} {kind} {key}".encode(), digest_size=12).hexdigest(),
+                _id(f"{record} {offset} {kind} {key}"),
                 tenant,
                 conversation,
                 run.user.subject,
@@ -166,6 +167,11 @@ class Observed(Conversation):
             )
             for offset, _, kind, key, run, item in noted
         ]
+
+
+def _id(name: str) -> str:
+    """Short, since the stream stores each three times."""
+    return urlsafe_b64encode(blake2b(name.encode(), digest_size=12).digest()).decode()
 
 
 _RUN_CAUSES: dict[str, Any] = {

@@ -71,6 +71,8 @@ class Batch:
         self._followed: dict[str, Followed] = {}
         self._changed: dict[str, Followed] = {}
         self._aside: dict[Address, str] = {}
+        # Whether a run has ended or waits, which is when people look for its rows.
+        self.has_outcome = False
 
     @property
     def moved(self) -> bool:
@@ -101,7 +103,11 @@ class Batch:
                     is_news = self._announced is not None and record.seq > self._announced
                     changes += followed.apply(followed.fold, record, is_news)
                     followed.size += len(message.data)
-                    (self._changed if isinstance(record, Facts) else streamed)[key] = followed
+                    if isinstance(record, Facts):
+                        self._changed[key], run = followed, followed.fold.conversation.active
+                        self.has_outcome |= run is None or run.status == "waiting"
+                    else:
+                        streamed[key] = followed
             except Unfoldable as error:
                 self._set_aside(key, str(error))
             except Invalid:
@@ -133,7 +139,7 @@ class Batch:
         try:
             conversation, set_aside = await self._load(address)
         except ValueError:
-            logger.error("rows_damaged", conversation=address.conversation, fix="turnlog rebuild")
+            logger.error("rows_damaged", **_where(address), fix="turnlog rebuild")
             conversation, set_aside = Conversation(), None
         if set_aside:
             return Followed(address, None, 0)
@@ -148,7 +154,7 @@ class Batch:
             address = streams.address_of(key)
         except Invalid:
             return
-        logger.error("conversation_set_aside", conversation=address.conversation, error=why)
+        logger.error("conversation_set_aside", **_where(address), error=why)
         self._aside.setdefault(address, why)
         self._followed[key] = Followed(address, None, 0)
         self._changed.pop(key, None)
@@ -169,7 +175,7 @@ class Batch:
                 followed.stored_seq = head.seq if head and not head.copying else 0
                 self._followed[key] = self._followed.pop(key)
             self.checkpoint, self._last, self._changed = after, None, {}
-            self._aside = {}
+            self._aside, self.has_outcome = {}, False
             self._forget_resting()
         return committed
 
@@ -207,6 +213,10 @@ class Backlog(Batch):
 
     async def _write(self, after: Checkpoint) -> bool:
         return True
+
+
+def _where(address: Address) -> dict[str, str]:
+    return {"tenant": address.tenant, "conversation": address.conversation}
 
 
 def _has_new_card(followed: Followed, fold: Fold) -> bool:

@@ -1,84 +1,75 @@
-"""How far a reader has come in each partition. It is kept in NATS, so no rebuild moves it."""
+"""How far a reader has come in a partition. It is kept in NATS, so no rebuild moves it."""
 
-import contextlib
-from collections.abc import AsyncGenerator
+from base64 import b64decode
 
-import msgspec
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
-from nats.js.kv import KeyValue
-
-from turnlog.errors import Unavailable
 from turnlog.log import codec, streams
-from turnlog.log.broker import reaching_nats
-from turnlog.log.cursor import Cursor, Message
+from turnlog.log.broker import checked
 from turnlog.log.log import Log
 
+STREAM = "TURNLOG_BOOKMARKS"
 
-class Bookmark(msgspec.Struct, frozen=True):
-    seq: int
-    # The time of the record at `seq`, which tells it from another in a log that lost its tail.
-    at: int = 0
-    # After such a loss the log is read from its start, passing over all up to this time.
-    skip_until: int = 0
+_SECOND = 1_000_000_000
+_NO_MESSAGE, _NO_STREAM, _MOVED = 10037, 10059, (10071, 10164)
 
 
-class Bookmarks:
-    def __init__(self, log: Log, bucket: KeyValue) -> None:
-        self._log, self._bucket = log, bucket
-        self._revisions: dict[int, int | None] = {}
+class Bookmark:
+    """`seq` is the last record that the reader is done with, as of the last `read` or `move`."""
 
-    @classmethod
-    async def open(cls, log: Log, name: str, starts: dict[int, int]) -> "Bookmarks":
-        """`starts` counts only the first time ever."""
-        with reaching_nats():
-            bucket = await log.broker.js.create_key_value(bucket=name)
-            for partition in range(log.partitions):
-                with contextlib.suppress(KeyWrongLastSequenceError):
-                    first = Bookmark(starts.get(partition, 0))
-                    await bucket.create(str(partition), msgspec.json.encode(first))
-        return cls(log, bucket)
+    def __init__(self, log: Log, reader: str, partition: int) -> None:
+        self._log, self._partition = log, partition
+        self._subject = f"turnlog.bookmarks.{reader}.{partition}"
+        self.seq = self._revision = 0
 
-    async def get(self, partition: int) -> Bookmark:
-        with reaching_nats():
-            try:
-                entry = await self._bucket.get(str(partition))
-            except KeyNotFoundError:
-                raise Unavailable("A bookmark is gone. A restart makes it again.") from None
-        self._revisions[partition] = entry.revision
-        mark = msgspec.json.decode(entry.value or b"", type=Bookmark)
-        if mark.at:
-            found = await self._log.get(partition, seq=mark.seq)
-            if (
-                time_of(found) != mark.at
-                if found
-                else mark.seq > await self._log.last_seq(partition)
-            ):
-                return Bookmark(0, skip_until=max(mark.at, mark.skip_until))
-        return mark
+    async def read(self) -> int:
+        api = self._log.broker.api
+        answer = await api(f"STREAM.MSG.GET.{STREAM}", last_by_subj=self._subject)
+        code = answer.get("error", {}).get("err_code")
+        if code == _NO_STREAM:
+            config = {"subjects": ["turnlog.bookmarks.>"], "max_msgs_per_subject": 1}
+            checked(await api(f"STREAM.CREATE.{STREAM}", name=STREAM, **config))
+        if code in (_NO_STREAM, _NO_MESSAGE):
+            self.seq = self._revision = 0
+        else:
+            stored = checked(answer)["message"]
+            number, _, stamp = b64decode(stored["data"]).partition(b" ")
+            self.seq = await self._place(int(number), stamp, stored["time"])
+            self._revision = stored["seq"]
+        return self.seq
 
-    async def move(self, partition: int, mark: Bookmark) -> None:
-        """Raises Unavailable if another reader has moved it since `get`."""
-        with reaching_nats():
-            self._revisions[partition] = await self._bucket.update(
-                str(partition), msgspec.json.encode(mark), self._revisions[partition]
-            )
+    async def _place(self, seq: int, stamp: bytes, moved_at: str) -> int:
+        found = await self._log.get(self._partition, seq=seq) if seq else None
+        if not seq or (found and codec.first_line(found.data) == stamp):
+            return seq
+        # The log has lost its tail. What it kept is older than the move, and the rest is not.
+        stream = streams.name(self._partition)
+        config = {
+            "deliver_policy": "by_start_time",
+            "opt_start_time": moved_at,
+            "ack_policy": "none",
+            "inactive_threshold": _SECOND,
+        }
+        api = self._log.broker.api
+        since = await api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+        return min(seq, int(checked(since)["delivered"]["stream_seq"]))
 
+    async def begin(self, seq: int, stamp: bytes) -> None:
+        """Start there, unless the reader has ever had a bookmark."""
+        await self.read()
+        if not self._revision:
+            await self._write(seq, stamp)
 
-def time_of(message: Message) -> int:
-    """Zero if it is not a record."""
-    at = b"".join(codec.first_line(message.data).split(b" ")[2:3])
-    return int(at) if at.isdigit() else 0
+    async def move(self, seq: int, stamp: bytes) -> None:
+        """Only forward, so that a process that has lost the partition sets no other back."""
+        while seq > self.seq:
+            await self._write(seq, stamp)
 
-
-async def facts_between(
-    log: Log, partition: int, after: int, until: int
-) -> AsyncGenerator[list[Message], None]:
-    """A partition's records of facts. One read for many is far cheaper than following them."""
-    subject = streams.subject(partition, "*.*.facts")
-    async with Cursor.open(log.broker, streams.name(partition), subject, after) as cursor:
-        while cursor.pending and after < until:
-            messages = await cursor.take()
-            if not messages:
-                raise Unavailable("A read of the log was interrupted.")
-            after = messages[-1].seq
-            yield [message for message in messages if message.seq <= until]
+    async def _write(self, seq: int, stamp: bytes) -> None:
+        expected = {"Nats-Expected-Last-Subject-Sequence": str(self._revision)}
+        answer = await self._log.broker.request(self._subject, b"%d %b" % (seq, stamp), expected)
+        if answer.get("error", {}).get("err_code") not in _MOVED:
+            self.seq, self._revision = seq, checked(answer)["seq"]
+            return
+        refused = self._revision
+        await self.read()
+        if self._revision == refused:
+            checked(answer)

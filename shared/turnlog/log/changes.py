@@ -1,4 +1,4 @@
-"""The changes stream, and how far each partition of the log has been announced on it.
+"""The changes stream.
 
 Changes go out in bursts, in the log's order. Each but the first of a burst is stored only if the
 one before it was the last that the stream stored. So none can overtake one that was refused or
@@ -8,7 +8,6 @@ lost, and the acknowledgement of the last stands for all.
 import asyncio
 import contextlib
 import itertools
-from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,18 +17,16 @@ from nats.js.errors import NotFoundError
 
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
-from turnlog.log import codec, streams
 from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
-from turnlog.log.log import Log
 
 STREAM = "TURNLOG_CHANGES"
 OBJECTS = "TURNLOG_LARGE_CHANGES"
-# Apart from the changes, which expire, and from Postgres, which can be dropped.
-MARKS = "TURNLOG_ANNOUNCED"
+# The name of the bookmarks that say how far the log has been announced.
+READER = "changes"
 
 _SECOND = 1_000_000_000
 _CENTURY = 100 * 365 * 86400
-_NO_MESSAGE, _NO_STREAM, _WRONG_LAST_ID = 10037, 10059, 10070
+_NO_STREAM, _WRONG_LAST_ID = 10059, 10070
 _BURST, _BURST_BYTES = 512, 512 << 10
 _MAX_MESSAGE, _HEADER_ROOM = 1 << 20, 1024
 _SHORT_FIELD = 1024
@@ -55,7 +52,6 @@ def pack(change: Change[Any]) -> Packed:
 async def ensure(broker: Broker, keep_seconds: float) -> None:
     """Create what is missing, and set how long changes are kept. Other limits stay as they are."""
     age = int(min(max(keep_seconds, 1), _CENTURY) * _SECOND)
-    await _ensure_stream(broker, MARKS, ["turnlog.announced.*"], max_msgs_per_subject=1)
     window = min(age, 120 * _SECOND)
     await _ensure_stream(
         broker, STREAM, [subject(">")], discard="new", max_age=age, duplicate_window=window
@@ -74,38 +70,8 @@ async def _ensure_stream(broker: Broker, name: str, subjects: list[str], **wante
     info = await broker.api(f"STREAM.INFO.{name}")
     if info.get("error", {}).get("err_code") == _NO_STREAM:
         checked(await broker.api(f"STREAM.CREATE.{name}", name=name, subjects=subjects, **wanted))
-    elif (config := checked(info)["config"])["max_age"] != wanted.get("max_age", 0):
+    elif (config := checked(info)["config"])["max_age"] != wanted["max_age"]:
         checked(await broker.api(f"STREAM.UPDATE.{name}", **config | wanted))
-
-
-async def announced(log: Log, partition: int) -> int:
-    """The sequence up to which the partition's changes are all on the stream."""
-    answer = await log.broker.api(f"STREAM.MSG.GET.{MARKS}", last_by_subj=_mark(partition))
-    if answer.get("error", {}).get("err_code") == _NO_MESSAGE:
-        return 0
-    mark = checked(answer)["message"]
-    number, _, stamp = b64decode(mark["data"]).partition(b" ")
-    marked = await log.get(partition, seq=int(number))
-    if marked and codec.first_line(marked.data) == stamp:
-        return marked.seq
-    # The log has lost its tail. What it kept is older than the mark, and what it got since is not.
-    stream = streams.name(partition)
-    config = {
-        "deliver_policy": "by_start_time",
-        "opt_start_time": mark["time"],
-        "ack_policy": "none",
-        "inactive_threshold": _SECOND,
-    }
-    since = await log.broker.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
-    return min(int(number), int(checked(since)["delivered"]["stream_seq"]))
-
-
-async def mark(log: Log, partition: int, seq: int, stamp: bytes) -> None:
-    checked(await log.broker.request(_mark(partition), b"%d %b" % (seq, stamp)))
-
-
-def _mark(partition: int) -> str:
-    return f"turnlog.announced.{partition}"
 
 
 class Publisher:

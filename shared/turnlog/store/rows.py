@@ -57,6 +57,8 @@ _encode = msgspec.json.Encoder().encode
 _NUL_ESCAPE = re.compile(r"(\\\\)|\\u0000")
 _TITLE_LENGTH = 120
 _KEY_BYTES = 2000
+# A model can make up a name of any length, and the column has an index.
+_NAME_LENGTH = 256
 
 
 def _text(text: str | None) -> str | None:
@@ -192,7 +194,7 @@ def _turn(turn: Turn) -> Row:
         turn.role,
         turn.status,
         _text(turn.stop_reason),
-        turn.model,
+        _text(turn.model),
         moment(turn.started_at),
         maybe(turn.first_text_at),
         maybe(turn.ended_at),
@@ -233,7 +235,7 @@ def _call(call: Call, run: Run, origin: Origin | None) -> Row:
         run.run,
         run.agent,
         _text(run.user.subject),
-        _text(call.name),
+        _text(call.name[:_NAME_LENGTH]),
         call.executor,
         call.state,
         call.reason,
