@@ -21,7 +21,7 @@ from turnlog.live.watch import Watch
 from turnlog.testing import Call, Reply, Text
 from turnlog.testing.harness import Harness, Served
 from turnlog_services.console.patches import Patcher
-from turnlog_services.console.transcript import Scene
+from turnlog_services.console.scene import Scene
 
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 _HEARTBEAT = """

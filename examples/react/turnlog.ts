@@ -61,6 +61,7 @@ export interface Call {
   history: Transition[];
   progress: unknown;
   may_have_run: boolean;
+  may_have_effect: boolean;
   resolutions: Resolution[];
   private: boolean;
   files: File[];
@@ -158,6 +159,7 @@ export interface Run {
   agent: string;
   user: string;
   text: string | null;
+  files: File[];
   message_id: string | null;
   retry_of: number | null;
   stopping: boolean;

@@ -5,9 +5,8 @@ import contextlib
 import errno
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from functools import partial
-from typing import Any
 
 import structlog
 
@@ -18,6 +17,7 @@ from turnlog.live.conversations import Conversations
 from turnlog.log.log import Log
 from turnlog.settings import Settings
 from turnlog.store.database import Database
+from turnlog.tasks import beside
 from turnlog.tokens import check_secret
 from turnlog_services.logs import configure_logs
 from turnlog_services.metrics import Metrics
@@ -44,17 +44,6 @@ def listen(host: str, port: int) -> socket.socket:
                 f"Port {port} is already in use. Pick another with --port."
             ) from None
         raise TurnlogError(f"Cannot listen on {host}, port {port}: {error}") from None
-
-
-@contextlib.asynccontextmanager
-async def _background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
 
 
 @contextlib.asynccontextmanager
@@ -115,7 +104,7 @@ async def running(
 
             await enter(decisions.taking_decisions(conversations, app, settings.nats_url))
             orphans = sweeper.withdraw_orphans(conversations, app, settings.lease_seconds)
-            await enter(_background(sweeper.sweep_overdue(conversations), orphans))
+            await enter(beside(sweeper.sweep_overdue(conversations), orphans))
         if "ingest" in only or "dispatcher" in only:
             host = await enter(Host.open(app))
             if tracing:

@@ -21,21 +21,20 @@ class Scene:
     timings: bool = False
     # The calls that wait for the viewer's decision.
     owned: frozenset[str] = frozenset()
-    # The calls of superseded turns that are known to have had no effect.
-    harmless: frozenset[str] = frozenset()
     fork: Forked | None = None
     imported: bool = False
+    # Another program runs it, and it is only recorded here.
+    proxied: bool = False
 
     def within(self, c: Conversation) -> "Scene":
         """With what the conversation now says of the viewer and of itself."""
         if (user := self.user) is None:
             return self
-        superseded = (call for t in c.turns if t.status == "superseded" for call in c.calls_of(t))
         return replace(
             self,
             mine=access.is_user(c, user),
             owned=frozenset(call.id for call in c.open_calls if access.owns(c, call, user)),
-            harmless=frozenset(call.id for call in superseded if not call.may_have_effect),
+            proxied=c.head.proxied,
             fork=c.head.fork,
             imported=c.head.imported_runs > 0,
         )

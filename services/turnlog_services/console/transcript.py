@@ -32,12 +32,6 @@ def block_id(block: view.Block | view.Delta) -> str:
     return f"b{block.turn}-{block.index}"
 
 
-def _started(call: view.Call) -> bool:
-    # Whoever runs a call elsewhere never says when they begin.
-    begun = "queued" if call.executor == "external" else "running"
-    return any(step.state == begun for step in call.history)
-
-
 def _replaced(turns: list[view.Turn]) -> bool:
     """Whether a run was edited or regenerated. A turn that merely broke off has an error."""
     return any(turn.status == "superseded" and turn.error is None for turn in turns)
@@ -94,8 +88,7 @@ class Transcript:
 
     def _stays(self, block: view.Block) -> bool:
         """Replacing a turn does not undo its effects, so it must not hide them."""
-        harmless = self.scene.harmless
-        return isinstance(block, view.Call) and _started(block) and block.id not in harmless
+        return isinstance(block, view.Call) and block.may_have_effect
 
     def _draw(self, block: view.Block, turn: view.Turn, id: str, *, stayed: bool = False) -> Markup:
         if isinstance(block, view.Call):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -30,7 +29,6 @@ from turnlog.store import projection, queries
 from turnlog.store.period import Period
 
 _WRITER = "gateway"
-_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 # How long a list waits for the projector to show what this gateway has already seen.
 _PROJECTOR_PATIENCE = 1.0
 
@@ -96,7 +94,7 @@ class Api:
                 raise Invalid(f"There would be two tools named {name!r}.")
             if server := agent.server_of(name):
                 raise Invalid(f"The tool name {name!r} belongs to the MCP server {server.name}.")
-        traceparent = traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None
+        traceparent = wire.traceparent_of(traceparent or "")
         message = e.MessageReceived(
             0, body.text, agent.name, user, agent.max_turns, body.id, body.model, traceparent
         )

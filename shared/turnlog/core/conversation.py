@@ -42,11 +42,22 @@ class Head(Struct, omit_defaults=True):
 
 
 class Conversation:
-    __slots__ = ("_changed", "active", "blocks", "head", "messages", "queue", "runs", "turns")
+    __slots__ = (
+        "_changed",
+        "active",
+        "blocks",
+        "head",
+        "loaded_at",
+        "messages",
+        "queue",
+        "runs",
+        "turns",
+    )
 
     def __init__(self, head: Head | None = None, items: Iterable[Item] = ()) -> None:
         """An empty conversation, or a stored one: its runs in order, its turns, then its blocks."""
         self.head = head or Head()
+        self.loaded_at = self.head.seq
         self.runs: list[Run] = []
         self.turns: list[Turn] = []
         self.blocks: list[dict[int, Block]] = []
@@ -99,7 +110,7 @@ class Conversation:
         self.touch(call)
 
     def changed_after(self, seq: int) -> list[Item]:
-        """The items that later records changed, for a `seq` that this very object has been at."""
+        """The items that later records changed, for a `seq` of `loaded_at` or later."""
         changed = []
         for item in reversed(self._changed):
             if item.seq <= seq:

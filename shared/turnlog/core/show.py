@@ -26,7 +26,11 @@ def whole(c: Conversation, id: str, audience: Audience) -> view.View:
 def first_update(c: Conversation, id: str, audience: Audience, cursor: int) -> view.Update:
     """All that changed after a cursor that the viewer brought along, as whole items."""
     reset = cursor > c.head.seq
-    changed = (item for item in c.items() if reset or item.seq > cursor)
+    changed: Iterable[items.Item]
+    if c.loaded_at <= cursor <= c.head.seq:
+        changed = sorted(c.changed_after(cursor), key=_order)
+    else:
+        changed = (item for item in c.items() if reset or item.seq > cursor)
     update = _update(c, id, audience, changed, None)
     update.reset = reset
     return update
@@ -89,6 +93,7 @@ def run_of(run: items.Run, audience: Audience) -> view.Run:
         agent=run.agent,
         user=run.user.subject,
         text=run.text,
+        files=list(run.files),
         message_id=run.message_id,
         retry_of=run.retry_of,
         stopping=run.stop is not None and run.ended_at is None,
@@ -167,6 +172,7 @@ def card(call: items.Call, audience: Audience, *, private: bool) -> view.Call:
         ],
         progress=call.progress if full else None,
         may_have_run=call.may_have_run,
+        may_have_effect=call.may_have_effect,
         resolutions=[_resolution(each) for each in call.resolutions if full],
         private=private,
         files=list(call.files) if full else [],

@@ -21,6 +21,7 @@ class Run(Struct):
     user: str
     # The message of a run that has not started, and so has no turn.
     text: str | None
+    files: list[File]
     message_id: str | None
     retry_of: int | None
     stopping: bool
@@ -127,6 +128,8 @@ class Call(BaseBlock, tag="call"):
     history: list[Transition]
     progress: Any
     may_have_run: bool
+    # It was started, and its tool is not read-only.
+    may_have_effect: bool
     resolutions: list[Resolution]
     private: bool
     files: list[File]

@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 import msgspec
 import nats.errors
 import structlog
-from nats.aio.client import Client
 from nats.aio.subscription import Subscription
 
 from turnlog.errors import TurnlogError, Unavailable
+from turnlog.log.direct import DirectClient, Receiver
 from turnlog.settings import START_PATIENCE, without_credentials
 
 logger = structlog.get_logger()
@@ -27,44 +28,14 @@ def reaching_nats() -> Iterator[None]:
         raise Unavailable(f"NATS did not answer: {str(error) or 'timeout'}") from error
 
 
-# Takes a message's subject, reply subject, body and unparsed headers.
-Receiver = Callable[[bytes, bytes, bytes, bytes | None], None]
-
-
-class _Client(Client):
-    """Hands the token path's messages over as they are parsed.
-
-    The client's own way, through a dict of headers, a queue and a task, was a fifth of the cost
-    of a record.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.receivers: dict[int, Receiver] = {}
-
-    async def _process_msg(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
-    ) -> None:
-        if receiver := self.receivers.get(sid):
-            try:
-                receiver(subject, reply, data, headers)
-            except Exception:
-                # It would end the connection's read loop.
-                logger.exception("receiver_failed")
-        else:
-            await super()._process_msg(sid, subject, reply, data, headers)
-
-    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
-        self.receivers.pop(sid, None)
-        super()._remove_sub(sid, max_msgs)
-
-
 class Broker:
     def __init__(self) -> None:
-        self.nc = _Client()
+        self.nc = DirectClient()
         self.js = self.nc.jetstream(timeout=TIMEOUT)
         self.on_disconnect: dict[Callable[[], None], None] = {}
         self.on_reconnect: list[Callable[[], None]] = []
+        self._inbox, self._numbers = self.nc.new_inbox(), itertools.count()
+        self._asked: dict[bytes, asyncio.Future[bytes]] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -72,6 +43,7 @@ class Broker:
         broker = cls()
         await broker._connect(url)
         try:
+            await broker.subscribe(f"{broker._inbox}.*", broker._answer)
             yield broker
         finally:
             broker.on_disconnect.clear()
@@ -134,10 +106,25 @@ class Broker:
         if not self.nc.is_connected:
             # The client would buffer it, and send it long after we had given up.
             raise Unavailable("The connection to NATS is down.")
-        with reaching_nats():
-            reply = await self.nc.request(subject, body, TIMEOUT, headers=headers)
-        answer: dict[str, Any] = msgspec.json.decode(reply.data)
+        loop, reply = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
+        answered = self._asked[key := reply.encode()] = loop.create_future()
+        timer = loop.call_later(TIMEOUT, self._answer, key, b"", b"", None)
+        try:
+            with reaching_nats():
+                await self.nc.publish(subject, body, reply, headers)
+            data = await answered
+        finally:
+            timer.cancel()
+            del self._asked[key]
+        if not data:
+            raise Unavailable("NATS did not answer.")
+        answer: dict[str, Any] = msgspec.json.decode(data)
         return answer
+
+    def _answer(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        """It is empty after a timeout, or if nobody listens."""
+        if (answered := self._asked.get(subject)) and not answered.done():
+            answered.set_result(data)
 
     async def api(self, operation: str, **body: Any) -> dict[str, Any]:
         return await self.request(

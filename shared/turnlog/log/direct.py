@@ -1,0 +1,70 @@
+"""A NATS client that hands messages over as they are parsed.
+
+The usual way, through regular expressions, a dict of headers, a queue and a task, was a quarter of
+the cost of a record.
+"""
+
+from collections.abc import Callable
+
+import structlog
+from nats.aio.client import Client
+from nats.protocol.parser import Parser
+
+logger = structlog.get_logger()
+
+# Takes a message's subject, reply subject, body and unparsed headers.
+Receiver = Callable[[bytes, bytes, bytes, bytes | None], None]
+
+
+class _Parser(Parser):
+    """Cuts out the messages. Every other line of the protocol is left to the client's parser."""
+
+    def reset(self) -> None:
+        super().reset()
+        # An unfinished line or message, and the size at which to look at it again.
+        self._rest, self._wanted = bytearray(), 0
+
+    async def parse(self, data: bytes = b"") -> None:
+        # A reconnect on the way replaces this, so nothing of the old connection is kept.
+        rest = self._rest
+        if rest:
+            rest += data
+            if len(rest) < self._wanted:
+                return
+            data = bytes(rest)
+            rest.clear()
+        at, self._wanted, receivers = 0, 0, self.nc.receivers
+        while (start := data.find(b"\r\n", at) + 2) > 1:
+            verb, *fields = data[at:start].split()
+            if verb not in (b"MSG", b"HMSG"):
+                await super().parse(data[at:start])
+                at = start
+                continue
+            end = start + int(fields.pop())
+            if end + 2 > len(data):
+                self._wanted = end + 2 - at
+                break
+            body = start + int(fields.pop()) if verb == b"HMSG" else start
+            at, sid, reply = end + 2, int(fields[1]), fields[2] if len(fields) > 2 else b""
+            message = fields[0], reply, data[body:end], data[start:body] or None
+            if receiver := receivers.get(sid):
+                try:
+                    receiver(*message)
+                except Exception:
+                    # It would end the connection's read loop.
+                    logger.exception("receiver_failed")
+            else:
+                await self.nc._process_msg(sid, *message)
+        rest += data[at:]
+
+
+class DirectClient(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        # By subscription id.
+        self.receivers: dict[int, Receiver] = {}
+        self._ps = _Parser(self)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self.receivers.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
