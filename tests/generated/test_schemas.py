@@ -15,11 +15,11 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from tests.changes.stream import billing, model, read
+from turnlog import Attachment
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 AGENTS = [billing]
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
-REAL = {"id": "c1", "other": "c2", "call": "1.1", "turn": 1}
 NEVER_ENDS = "/v1/conversations/{id}/updates"
 
 
@@ -39,9 +39,18 @@ async def app(shared_app):
     app = shared_app
     app.provider.script(model)
     for name in ("c1", "c2"):
-        await app.ask('refund {"id": "A", "amount": 5}', name)
+        receipt = Attachment(b"GIF89a", "receipt.gif")
+        await app.user.ask(name, "billing", 'refund {"id": "A", "amount": 5}', files=[receipt])
     await app.operator.approve("c1", "1.1")
-    await app.user.wait("c1")
+    file = (await app.user.wait("c1")).blocks[1].file.id
+    app.real = {
+        "id": "c1",
+        "other": "c2",
+        "call": "1.1",
+        "turn": 1,
+        "agent": "billing",
+        "file": file,
+    }
     await read(app)
     token = app.token("user", roles=["operator", "finance"])
     app.headers = {"Authorization": f"Bearer {token}"}
@@ -89,10 +98,10 @@ async def test_real_answers_fit_the_openapi_document(app):
     def check():
         for operation in operations():
             if operation.method.lower() == "get":
-                names = {k: v for k, v in REAL.items() if f"{{{k}}}" in operation.path}
+                names = {k: v for k, v in app.real.items() if f"{{{k}}}" in operation.path}
                 case = operation.Case(path_parameters=names)
                 response = case.call(app.url, headers=app.headers)
-                assert response.status_code == 200, (operation.label, response.text)
+                assert response.status_code in (200, 204), (operation.label, response.text)
                 case.validate_response(response, checks=[response_schema_conformance])
 
     await asyncio.to_thread(check)
@@ -114,7 +123,7 @@ async def test_generated_requests_cause_no_server_error(app):
         @given(st.one_of(cases), st.booleans())
         def run(case, made_up):
             if not made_up:
-                case.path_parameters = {name: REAL[name] for name in case.path_parameters or {}}
+                case.path_parameters = {n: app.real[n] for n in case.path_parameters or {}}
             response = case.call(app.url, headers=app.headers, timeout=30)
             checks = [not_a_server_error]
             checks += [response_schema_conformance] if response.status_code < 300 else []
