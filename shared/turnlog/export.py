@@ -23,6 +23,7 @@ from turnlog.providers import open_reader
 
 VERSION = 1
 MEDIA_TYPE = "application/jsonl"
+_MAX_COUNT = 2**45
 
 # These go into a record's first line, between spaces.
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")]
@@ -77,7 +78,7 @@ class Export(NamedTuple):
     records: list[e.Record]
     # The files' bytes, by their ids.
     contents: dict[str, bytes]
-    # The conversation at the file's end.
+    # The conversation at the file's end, as an import would hold it.
     fold: Fold
 
 
@@ -136,6 +137,8 @@ def read(data: bytes) -> Export:
     records: list[e.Record] = []
     contents: dict[str, bytes] = {}
     fold, ended = Fold(open_reader), False
+    # Folded as a copy, so that what passes here is what the log's readers will fold.
+    fold.conversation.head.copying = "import"
     try:
         address = _address(heading)
         for n, (number, text) in enumerate(rest, 1):  # noqa: B007 (the error names it)
@@ -151,6 +154,8 @@ def read(data: bytes) -> Export:
                     raise ValueError("the attached file does not match its id")
             elif not isinstance(line, _End):
                 records.append(record := _record(line, records[-1].seq if records else 0))
+                for fact in record.facts if isinstance(record, e.Facts) else ():
+                    _check_storable(fact)
                 fold.apply(record)
         if not ended:
             raise ValueError("the file is cut off after this line")
@@ -162,7 +167,27 @@ def read(data: bytes) -> Export:
         cut = "truncated" in str(error) and rest and number == rest[-1][0]
         cause = "the file is cut off in this line" if cut else str(error).rstrip(".")
         raise Invalid(f"Line {number}: {jsontext.clean_text(cause[:300])}.") from None
+    fold.conversation.head.copying = None
     return Export(address, records, contents, fold)
+
+
+def _check_storable(fact: e.Fact) -> None:
+    """What no service would write, and Postgres would refuse once the import is in the log."""
+    names: tuple[str | None, ...] = ()
+    counts: tuple[int | None, ...] = ()
+    match fact:
+        case e.MessageReceived():
+            names = fact.agent, fact.traceparent
+        case e.TurnStarted():
+            names = (fact.model,)
+        case e.TurnEnded(usage=e.Usage() as usage):
+            counts = msgspec.structs.astuple(usage)
+        case e.CallSucceeded() | e.CallFailed() | e.CallCancelled():
+            counts = (fact.ms,)
+    if any("\0" in name for name in names if name):
+        raise ValueError("the name of an agent, a model or a trace holds a NUL")
+    if any(abs(count) > _MAX_COUNT for count in counts if count):
+        raise ValueError(f"a count of tokens or milliseconds is over {_MAX_COUNT}")
 
 
 def _address(heading: bytes) -> Address:

@@ -239,3 +239,23 @@ def test_no_changed_byte_changes_a_record_unnoticed(file, data):
         assert str(error).startswith("Line ")
     else:
         assert export.digest(read.records) == export.digest(export.read(file).records)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "told"),
+    [
+        ("message_received", {"agent": "a\0"}, "NUL"),
+        ("message_received", {"traceparent": "00-\0"}, "NUL"),
+        ("turn_started", {"model": "\0"}, "NUL"),
+        ("turn_ended", {"usage": {"output_tokens": 2**63}}, "count of tokens"),
+        ("call_succeeded", {"ms": 2**63}, "count of tokens"),
+    ],
+)
+def test_what_postgres_would_refuse_is_refused_first(file, kind, change, told):
+    lines = [json.loads(line) for line in file.splitlines()]
+    for line in lines:
+        line.pop("check", None)
+        for fact in line.get("facts", ()):
+            fact.update(change if fact["type"] == kind else {})
+    with pytest.raises(Invalid, match=rf"Line \d+: .*{told}"):
+        export.read("\n".join(map(json.dumps, lines)).encode())

@@ -54,7 +54,11 @@ class Inquiry:
         return steps.explain_call(card, records)
 
     async def request(self, address: Address, turn: int) -> bytes:
-        body = requests.body(await self._conversation(address), turn)
+        c = await self._conversation(address)
+        body, change = requests.body(c, turn), c.turns[turn].request
+        if change and change.gap:
+            # Another program's is stored whole, and its encoder may write what looks like a mark.
+            return body
         return files.fill(body, await self._api.log.of(address).files.get(files.marked_in(body)))
 
     async def diff(self, a: Address, b: Address) -> diff.Diff:

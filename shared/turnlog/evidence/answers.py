@@ -50,19 +50,26 @@ class _Walk:
         if changed is not None and c.head.fork:
             self._outdated = range(changed + 1, c.head.fork.turn)
         self._choices = Source(INSTRUCTIONS, None)
+        # The last message, which a run that retries or regenerates answers too.
+        self._asked: list[Claim] = []
+        # Calls of superseded turns since that message, which the model is still told of.
+        self._discarded: list[Call] = []
+        self._last_file = -1
 
     def run(self, run: Run, turns: list[tuple[Turn, Setup]]) -> None:
-        asked: list[Claim] = []
         said: list[tuple[Claim, Evidence]] = []
         calls: list[Call] = []
         first_finding, last_text = len(self.told.findings), None
         for turn, setup in turns:
             self._begin(turn, setup)
             if turn.role == "user":
-                text = self._c.blocks[turn.turn][0].text
-                self._sources.add_message(text)
-                asked += claims(text)
-            elif turn.status not in ("streaming", "superseded"):
+                if turn.status != "superseded":
+                    self._message(turn)
+            elif turn.status == "superseded":
+                for call in filter(self._outlives_its_turn, self._c.calls_of(turn)):
+                    self._discarded.append(call)
+                    self._call(call)
+            elif turn.status != "streaming":
                 checked = turn.turn not in self._outdated
                 for block in self._c.blocks_of(turn):
                     if isinstance(block, Call):
@@ -77,16 +84,33 @@ class _Walk:
             return
         if last_text and self._tools:
             kinds = {finding.kind for finding in self.told.findings[first_finding:]}
-            self._lookups(run, last_text, calls, asked, said, kinds)
+            self._lookups(run, last_text, [*self._discarded, *calls], said, kinds)
         self.told.findings += findings.missing_effects(run, calls, self._read_only)
 
+    def _message(self, turn: Turn) -> None:
+        text, files = self._c.said(turn)
+        self._sources.add_message(text, turn.turn)
+        self._asked, self._discarded = list(claims(text)), []
+        if files:
+            self._last_file = turn.turn
+
+    def _outlives_its_turn(self, call: Call) -> bool:
+        return bool(call.started or call.source) and self._has_effect(call)
+
+    @property
+    def _has_files(self) -> bool:
+        return self._last_file >= self._sources.first_turn
+
     def _begin(self, turn: Turn, setup: Setup) -> None:
+        self._sources.first_turn = turn.cut.first_turn if turn.cut else 0
         self._sources.instruct(setup.instructions)
         if setup.tools is not self._tools:
             offered = [v for name, v in leaves(setup.tools) if name in ("enum", "const", "default")]
             self._tools, self._choices = setup.tools, Source(INSTRUCTIONS, offered)
         for call in self._settled.pop(turn.turn, ()):
             self._sources.add_call(call)
+            if call.files:
+                self._last_file = max(self._last_file, call.turn)
         for call, resolution in self._resolved.pop(turn.turn, ()):
             self._sources.add_resolution(call, resolution)
 
@@ -106,7 +130,7 @@ class _Walk:
             backing = self._sources.find(claim.mention.readings())
             evidence = _evidence(block, claim, backing, None)
             if backing is None:
-                self._flag("not_found", run, block, findings.not_found(claim.text))
+                self._flag("not_found", run, block, findings.not_found(claim.text, self._has_files))
             elif note := _other_currency(claim, backing.source):
                 evidence.note = "; ".join(filter(None, (evidence.note, note)))
                 self._flag("other_currency", run, block, f"{claim.text}: {note}.")
@@ -121,7 +145,7 @@ class _Walk:
                 # A lookup's limits and dates are the model's to choose.
                 chosen = ("date",) if self._has_effect(call) else ("date", "amount")
                 if backing is None and claim.mention.kind not in chosen:
-                    message = findings.unknown_argument(call, claim.text)
+                    message = findings.unknown_argument(call, claim.text, self._has_files)
                     self._flag("unknown_argument", run, call, message)
 
     def _call(self, call: Call) -> None:
@@ -154,7 +178,6 @@ class _Walk:
         run: Run,
         answer: Block,
         calls: list[Call],
-        asked: list[Claim],
         said: list[tuple[Claim, Evidence]],
         kinds: set[FindingKind],
     ) -> None:
@@ -164,10 +187,11 @@ class _Walk:
         if not any(call.state == "succeeded" or self._has_effect(call) for call in calls):
             open_question = any(
                 claim.mention.kind == "identifier" and not self._was_looked_up(claim)
-                for claim in asked
+                for claim in self._asked
             )
-            # An answer may rest on an earlier run's result, and add up its figures.
+            # An answer may rest on a file, or on an earlier run's result and add up its figures.
             rests = any(e.source not in (None, USER, INSTRUCTIONS) for _, e in said)
+            rests = rests or self._has_files
             if taken or open_question or ("not_found" in kinds and not rests):
                 self._flag("no_lookup", run, answer, findings.no_lookup(run, calls))
         elif "unknown_argument" in kinds or len(taken) == len(named):

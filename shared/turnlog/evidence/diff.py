@@ -12,6 +12,7 @@ from turnlog.core.conversation import Conversation
 from turnlog.evidence.requests import Setup, setups
 
 _encode = msgspec.json.Encoder(order="sorted").encode
+_COMPARED = ("text", "type", "file", "name", "args", "state", "reason", "result", "files", "error")
 
 
 class Change(Struct):
@@ -70,7 +71,7 @@ def _entries(c: Conversation, id: str) -> list[_Entry]:
 
 def _content(block: view.Block) -> dict[str, bytes]:
     content: dict[str, Any] = {"kind": block.kind}
-    for name in ("text", "type", "name", "args", "state", "reason", "result", "error"):
+    for name in _COMPARED:
         content[name] = getattr(block, name, None)
     if isinstance(block, view.Call):
         content["args"] = block.args_text if block.args is None else block.args
@@ -91,5 +92,7 @@ def _settings(c: Conversation) -> dict[str, Any]:
     named = {"status": c.runs[-1].status, "agent": c.runs[-1].agent, **(setup.settings or {})}
     named["instructions"] = setup.instructions
     for tool in setup.tools or ():
-        named[f"tool {tool.get('function', tool).get('name') or tool.get('type')}"] = tool
+        inner = tool.get(str(tool.get("type")))
+        name = (inner if isinstance(inner, dict) else tool).get("name")
+        named[f"tool {name or tool.get('type')}"] = tool
     return named

@@ -5,6 +5,8 @@ from collections.abc import Container, Iterator
 from turnlog.core.items import Call, Run
 from turnlog.evidence.explanation import Finding
 
+_FILES = " It may be in an image or a PDF, which are not searched."
+
 
 def has_effect(call: Call, read_only: Container[str]) -> bool:
     """A call that failed its checks has no policy of its own, so its tool's name must tell."""
@@ -14,13 +16,14 @@ def has_effect(call: Call, read_only: Container[str]) -> bool:
     return checked or call.name not in read_only
 
 
-def not_found(text: str) -> str:
-    return f"{text} is not found in any result, message or instructions before it."
+def not_found(text: str, files: bool) -> str:
+    return f"{text} is not found in any result, message or instructions before it.{_FILES * files}"
 
 
-def unknown_argument(call: Call, text: str) -> str:
+def unknown_argument(call: Call, text: str, files: bool) -> str:
     return (
         f"Call {call.id} ({call.name}) was given {text}, which is in no earlier message or result."
+        f"{_FILES * files}"
     )
 
 

@@ -23,35 +23,49 @@ class Setup(NamedTuple):
     """A request without its history."""
 
     instructions: str = ""
-    tools: Any = None
-    settings: Any = None
+    tools: list[dict[str, Any]] | None = None
+    settings: dict[str, Any] | None = None
 
 
 def setups(turns: Iterable[Turn]) -> Iterator[Setup]:
-    """The setup in force at each turn. Only what a turn changed is parsed."""
+    """The setup in force at each turn. Only what a turn changed is parsed.
+
+    A request may be another program's, or come from a file, so it can have any shape.
+    """
     setup, opening = Setup(), ""
     fields: dict[str, Any] = {}
     for turn in turns:
         change = turn.request
         if change and (change.head or change.drop or not change.keep):
             if change.head:
-                fields = msgspec.json.decode(change.head + "]}")
+                fields = _object(change.head + "]}")
             if change.drop or not change.keep:
                 opening = "" if change.keep else _opening(change.add)
             given = _text(fields.get("system") or fields.get("instructions"))
             apart = ("system", "instructions", "tools", "messages", "input")
             settings = {name: value for name, value in fields.items() if name not in apart}
-            setup = Setup(given or opening, fields.get("tools"), settings)
+            setup = Setup(given or opening, _objects(fields.get("tools")), settings)
         yield setup
 
 
 def _opening(messages: tuple[str, ...]) -> str:
     """Chat Completions has the instructions as its first message."""
-    first = msgspec.json.decode(messages[0]) if messages else {}
+    first = _object(messages[0]) if messages else {}
     return _text(first.get("content")) if first.get("role") in ("system", "developer") else ""
 
 
 def _text(content: Any) -> str:
     if isinstance(content, list):
-        return "\n".join(part.get("text", "") for part in content)
+        return "\n".join(str(part.get("text", "")) for part in _objects(content))
     return str(content or "")
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -10,10 +10,15 @@ from turnlog.evidence.mentions import holdings
 from turnlog.evidence.spelling import Key, Reading
 
 USER, INSTRUCTIONS = "user", "instructions"
+_LEFT_OUT = "left out of this turn's request, for its length"
 
 
 class Source:
-    def __init__(self, name: str, value: Any, stand_in: str | None = None) -> None:
+    def __init__(
+        self, name: str, value: Any, stand_in: str | None = None, turn: int | None = None
+    ) -> None:
+        # The turn with which a request has it or leaves it out.
+        self.turn = turn
         # In a fork, `stand_in` is "recorded" or "changed" for a result that no tool gave.
         self.name, self.stand_in = name, stand_in
         self.keys, self._texts = holdings(value)
@@ -38,6 +43,11 @@ class Sources:
         self._messages: dict[Key, Source] = {}
         self._instructions: dict[Key, Source] = {}
         self._instructed = ""
+        # The oldest turn that the model was given.
+        self.first_turn = 0
+
+    def left_out(self, source: Source) -> bool:
+        return source.turn is not None and source.turn < self.first_turn
 
     def instruct(self, text: str) -> None:
         """Earlier instructions no longer count."""
@@ -45,8 +55,8 @@ class Sources:
             source = Source(INSTRUCTIONS, text)
             self._instructed, self._instructions = text, dict.fromkeys(source.keys, source)
 
-    def add_message(self, text: str) -> None:
-        source = Source(USER, text)
+    def add_message(self, text: str, turn: int) -> None:
+        source = Source(USER, text, turn=turn)
         self._messages.update(dict.fromkeys(source.keys, source))
 
     def add_call(self, call: Call) -> None:
@@ -64,22 +74,28 @@ class Sources:
         if error is not None or reports_error(result):
             self._add_news(call, [result, error])
         elif result is not None:
-            source = Source(call.id, result, call.source)
+            source = Source(call.id, result, call.source, call.turn)
             self._results.update(dict.fromkeys(source.keys, source))
 
     def _add_news(self, call: Call, told: Any) -> None:
         """Leave out what repeats the call: "no invoice INV-2219" does not vouch for that id."""
         own = {value for _, value in holdings([call.name, call.text, call.asked]).keys}
-        source = Source(call.id, told, call.source)
+        source = Source(call.id, told, call.source, call.turn)
         self._results.update({key: source for key in source.keys if key[1] not in own})
 
     def find(self, readings: Sequence[Reading]) -> Backing | None:
-        """The latest result that holds it; else a message; else the instructions."""
+        """The latest result that holds it; else a message; else the instructions.
+
+        One that the request left out counts only if there is no other.
+        """
+        forgotten = None
         for index in (self._results, self._messages, self._instructions):
             for key, note in readings:
                 if source := index.get(key):
-                    return Backing(source, note)
-        return None
+                    if not self.left_out(source):
+                        return Backing(source, note)
+                    forgotten = forgotten or Backing(source, _LEFT_OUT)
+        return forgotten
 
 
 def reports_error(result: Any) -> bool:
