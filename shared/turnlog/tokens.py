@@ -17,6 +17,8 @@ from turnlog.settings import required
 
 MIN_SECRET_BYTES = 32
 _ALGORITHM = "HS256"
+# A backend whose clock is ahead dates its tokens in the future. `exp` gets no such allowance.
+_SKEW_SECONDS = 60
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]+\Z")]
 
@@ -25,7 +27,8 @@ class _Claims(msgspec.Struct):
     sub: Name
     exp: float
     tenant: str = DEFAULT_TENANT
-    roles: tuple[Name, ...] = ()
+    # Some languages write an empty list as null.
+    roles: tuple[Name, ...] | None = None
     ctx: dict[str, Any] | None = None
 
 
@@ -71,11 +74,15 @@ def mint_token(
 
 def verify_token(token: str, secret: str) -> Credential:
     try:
-        return _credential(
-            jwt.decode(token, _key(secret), [_ALGORITHM], options={"require": ["exp"]})
+        claims = jwt.decode(
+            token, _key(secret), [_ALGORITHM], options={"require": ["exp"]}, leeway=_SKEW_SECONDS
         )
+        credential = _credential(claims)
     except (jwt.InvalidTokenError, Invalid) as error:
         raise Unauthorized(f"The token is refused: {error}") from None
+    if credential.expires_at <= time.time():
+        raise Unauthorized("The token is refused: it has expired.")
+    return credential
 
 
 def _credential(given: dict[str, Any]) -> Credential:
@@ -83,8 +90,9 @@ def _credential(given: dict[str, Any]) -> Credential:
         claims = msgspec.convert(jsontext.clean(given), _Claims)
     except ValueError as error:
         raise Invalid(f"A claim is not allowed: {error}") from None
+    roles = claims.roles or ()
     if claims.tenant != ALL_TENANTS:
         check_id("tenant", claims.tenant)
-    elif OPERATOR not in claims.roles:
+    elif OPERATOR not in roles:
         raise Invalid(f"Only the role {OPERATOR!r} may have the tenant {ALL_TENANTS!r}.")
-    return Credential(User(claims.sub, claims.tenant, claims.roles, claims.ctx or {}), claims.exp)
+    return Credential(User(claims.sub, claims.tenant, roles, claims.ctx or {}), claims.exp)
