@@ -11,7 +11,7 @@ from yarl import URL
 from tests.runs.talk import agents, forget
 from turnlog import Agent, Approval, Model, Price, TurnlogError, tool
 from turnlog.testing import Call, Reply
-from turnlog_services.gateway.http import MAX_BODY_BYTES
+from turnlog_services.gateway.http import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
 
 
 @tool(approval=Approval())
@@ -87,7 +87,9 @@ async def test_a_wrong_field_is_named(talk, http):
         ("C/messages", MESSAGE | {"model": "openai:dear"}, 422, "openai:dear"),
         ("C/messages", MESSAGE | {"when_busy": "later"}, 422, "when_busy"),
         ("C/messages", MESSAGE | {"id": ""}, 422, "id"),
-        ("C/messages", MESSAGE | {"text": "x" * MAX_BODY_BYTES}, 413, "limit"),
+        ("C/messages", MESSAGE | {"text": "x" * (MAX_BODY_BYTES + 1)}, 422, "text"),
+        ("C/messages", MESSAGE | {"text": "x" * MAX_UPLOAD_BYTES}, 413, str(MAX_UPLOAD_BYTES)),
+        ("C/feedback", {"kind": "x" * MAX_BODY_BYTES}, 413, str(MAX_BODY_BYTES)),
         ("C/cancel", {"run": "first"}, 422, "run"),
         ("C/cancel", {"run": False}, 422, "run"),
         ("C/cancel", {"run": -1}, 404, "no run"),
@@ -201,3 +203,19 @@ async def test_odd_text_that_is_valid_is_kept(talk, http):
 def test_a_declaration_that_the_log_could_not_hold_is_refused_at_once(declare, cause):
     with pytest.raises(TurnlogError, match=cause):
         declare()
+
+
+async def test_an_id_that_is_empty_or_holds_a_slash_reaches_no_other_route(talk, http):
+    cases = [
+        ("conversations/a%2Fb", None),
+        ("conversations/a%2fb/messages", MESSAGE),
+        ("conversations//messages", MESSAGE),
+        (f"conversations/%2F{talk.id}/messages", MESSAGE),
+        ("ai-sdk/anthropic/a%2Fb/stream", None),
+        ("C%2Fevents", None),
+        ("C%2Fcancel", {}),
+        ("C%2Fcalls%2F1.0/decision", {"decision": "approve"}),
+    ]
+    await check_refusals(talk, http, [(*case, 422, "is not allowed") for case in cases])
+    assert (await http("C/nothing"))[0] == 404
+    assert (await http("conversations/"))[0] == 200

@@ -1,11 +1,12 @@
 """What all routes share: the caller, the body, and errors as problem documents."""
 
 import functools
+import re
 import time
 from codecs import BOM_UTF8
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 import structlog
@@ -15,7 +16,7 @@ from litestar.exceptions import HTTPException, ValidationException
 
 from turnlog import wire
 from turnlog.core import jsontext
-from turnlog.core.address import Address
+from turnlog.core.address import Address, check_id
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import File, User
 from turnlog.errors import Invalid, Refusal, Unauthorized
@@ -29,6 +30,7 @@ logger = structlog.get_logger()
 MAX_BODY_BYTES = 8 << 20
 # For a body that may hold files, in base64.
 MAX_UPLOAD_BYTES = 32 << 20
+_RAW_ID = re.compile(rb"/v1/(?:conversations|ai-sdk/[^/]+)/([^/]+|(?=/))")
 
 
 class Gateway:
@@ -75,6 +77,13 @@ async def require_bearer(connection: ASGIConnection[Any, Any, Any, Any], _: obje
         raise Unauthorized("Send a token in the header `Authorization: Bearer`.")
     credential = connection.app.state.gateway.authenticate(token.strip())
     connection.scope["user"], connection.scope["auth"] = credential.user, credential
+    _check_raw_id(connection)
+
+
+def _check_raw_id(connection: ASGIConnection[Any, Any, Any, Any]) -> None:
+    """Routes match the decoded path, where an id that is empty or holds a slash picks another."""
+    if found := _RAW_ID.match(connection.scope["raw_path"]):
+        check_id("conversation id", unquote(found[1]))
 
 
 def file_response(file: File, data: bytes) -> Response[bytes]:
@@ -124,6 +133,11 @@ _HEADERS = {
 
 
 def problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    if isinstance(error, HTTPException) and error.status_code in (404, 405):
+        try:
+            _check_raw_id(request)
+        except Invalid as cause:
+            error = cause
     limit = getattr(request.scope.get("route_handler"), "request_max_body_size", None)
     status, detail = describe(error, limit if isinstance(limit, int) else MAX_BODY_BYTES)
     body = wire.Problem(status, HTTPStatus(status).phrase, jsontext.clean_text(detail[:2000]))
