@@ -128,6 +128,37 @@ async def test_ctrl_c_drains_leaves_no_process_and_the_next_dev_finds_the_data(s
             await asyncio.sleep(0.05)
 
 
+async def test_closing_the_terminal_drains_and_leaves_no_env(shell):
+    gate = asyncio.Event()
+    async with ScriptedProvider(Reply(Text(["Half", Wait(gate), " and whole."]))) as provider:
+        shell = shell.having(**provider.env, TURNLOG_DRAIN_SECONDS="600")
+        async with shell.up("dev", "app.py") as dev:
+            settings = shell.settings()
+            async with Client(settings["TURNLOG_URL"], settings["TURNLOG_TOKEN"]) as client:
+                await client.send("c", "a", "Hello")
+                await provider.request(0)
+                dev.process.send_signal(signal.SIGHUP)
+                await draining(client)
+                dev.process.send_signal(signal.SIGHUP)
+                assert (await client.view("c")).runs[0].status == "running"
+            gate.set()
+            assert (await dev.done()).status == 0
+    assert not (shell.folder / ".turnlog/env").exists()
+
+
+async def test_dev_names_a_server_that_has_ended(shell):
+    keyed = shell.having(ANTHROPIC_API_KEY="unused")
+    async with keyed.start("dev", "app.py", "--port", "0", stderr=STDOUT) as dev:
+        await dev.until("Ctrl-C stops.")
+        (nats,) = (each for each in dev.descendants() if each.name() == "nats-server")
+        nats.kill()
+        said = await dev.until("nats.log. Restart turnlog")
+        assert said.count("has ended") == 1
+        dev.ctrl_c()
+        done = await dev.done()
+        assert done.status == 0 and "Traceback" not in done.out
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -40,7 +40,7 @@ def demo(folder: Path, port: int | None, *, once: bool) -> None:
             conversation = await _play(local)
             if not once:
                 _invite(local, conversation)
-                await serving.forever()
+                await local.stay_up()
 
         async def serve() -> None:
             async with ScriptedProvider(script.reply) as provider:

@@ -1,5 +1,6 @@
 """An installation on this machine, for `dev` and `demo`: its servers, people and `env` file."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -34,6 +35,7 @@ class Installation:
     settings: Settings
     user_token: str
     operator_token: str
+    servers: Servers
 
     def write_env(self) -> None:
         values = {
@@ -49,6 +51,15 @@ class Installation:
     def print_links(self) -> None:
         print(f"Sign in as the user, who chats:\n  {self.url}/?token={self.user_token}")
         print(f"Sign in as the operator, who approves:\n  {self.url}/?token={self.operator_token}")
+
+    async def stay_up(self) -> None:
+        """Services wait for a server that is away, and nobody else would say that it has ended."""
+        watched = [self.servers.nats, self.servers.postgres]
+        while True:
+            await asyncio.sleep(1)
+            for server in [each for each in watched if not each.running]:
+                watched.remove(server)
+                note(f"{server.name} has ended: see {server.log}. Restart turnlog to get it back.")
 
 
 @contextlib.contextmanager
@@ -72,7 +83,7 @@ def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[In
             "operator", roles=roles, context={CHATS_AS: _USER}, expires=_TOKEN_LIFE, secret=secret
         )
         try:
-            yield Installation(folder, serving.url_of(listener), settings, user, operator)
+            yield Installation(folder, serving.url_of(listener), settings, user, operator, servers)
         finally:
             # Another program may take the port, and must not be sent the token.
             env.unlink(missing_ok=True)
@@ -102,7 +113,7 @@ def dev(target: str, folder: Path, port: int, only: str | None) -> None:
             async def ready() -> None:
                 local.write_env()
                 _announce(app, services, local)
-                await serving.forever()
+                await local.stay_up()
 
             run(serving.serve_until_signal(app, local.settings, services, listener, ready))
     note("Stopped.")

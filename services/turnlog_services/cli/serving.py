@@ -38,15 +38,19 @@ def _end_at_once(number: int, _: object) -> None:
 
 
 def on_first_signal(stop: Callable[[], object]) -> None:
-    """SIGINT or SIGTERM calls `stop`. A second one ends the process."""
+    """SIGINT, SIGTERM or SIGHUP calls `stop`. After that, the first two end the process."""
 
     def handle(*_: object) -> None:
         for number in _SIGNALS:
             signal.signal(number, _end_at_once)
+        # A terminal that closes sends it twice: once itself, and once through its shell.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         stop()
 
     for number in _SIGNALS:
         signal.signal(number, handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, handle)
 
 
 def interrupt() -> None:
@@ -83,10 +87,6 @@ async def serve_until_signal(
             draining = True
 
 
-async def forever() -> None:
-    await asyncio.Event().wait()
-
-
 def serve(target: str, host: str, port: int | None, only: str | None) -> None:
     on_first_signal(interrupt)
     configure_logs(json=True)
@@ -100,7 +100,7 @@ def serve(target: str, host: str, port: int | None, only: str | None) -> None:
     async def ready() -> None:
         url = url_of(listener) if listener else None
         structlog.get_logger().info("ready", services=services, url=url)
-        await forever()
+        await asyncio.Event().wait()
 
     with listener or contextlib.nullcontext():
         run(serve_until_signal(app, settings, services, listener, ready))
