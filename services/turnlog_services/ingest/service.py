@@ -99,6 +99,9 @@ class Ingest:
     async def _take_turn(self, replica: Replica, request: e.TurnRequested) -> None:
         c = replica.conversation
         run, address, fork = c.runs[request.run], replica.log.address, c.head.fork
+        structlog.contextvars.bind_contextvars(
+            tenant=address.tenant, conversation=address.conversation, trace_id=run.trace_id
+        )
         wanted = run.model or (fork.model if fork else None)
         try:
             agent = self._host.app.agent(run.agent)
@@ -153,7 +156,7 @@ class Ingest:
         turn = c.turns[number]
         proposals = []
         if ending.status == "failed":
-            logger.warning("turn_failed", conversation=address.conversation, error=ending.error)
+            logger.warning("turn_failed", error=ending.error)
         else:
             whole = ending.status == "complete" and ending.runnable
             for call in c.calls_of(turn):

@@ -14,7 +14,7 @@ import copy
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -89,6 +89,8 @@ class Job:
     def _call(self, function: Callable[[], Any]) -> None:
         try:
             value = function()
+            # A lazy result does its work when read, which must not be on the services' loop.
+            value = list(value) if isinstance(value, Iterator) else value
         except BaseException as error:
             return self._end(Outcome(error=error))
         if inspect.isawaitable(value):
@@ -174,7 +176,10 @@ class Host:
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.get_loop().run_forever()
+            while True:
+                # asyncio lets these two out of any task, such as one that a tool has started.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    return runner.get_loop().run_forever()
 
     async def _live(self, on_entered: Callable[[], object]) -> None:
         # One task enters and leaves them, as task groups and cancel scopes require.

@@ -178,7 +178,7 @@ def _told(change: Change) -> str:
 
 def _changed_requests(before: Conversation, after: Conversation) -> list[str]:
     for old, new in zip(_answers(before), _answers(after), strict=False):
-        was, now = requests.body(before, old.turn).body(), requests.body(after, new.turn).body()
+        was, now = requests.body(before, old.turn), requests.body(after, new.turn)
         if was != now:
             pairs = enumerate(zip(was, now, strict=False))
             start = max(next((n for n, (x, y) in pairs if x != y), 0) - 40, 0)
