@@ -122,3 +122,9 @@ test: frontends
 $(FRONTENDS): tests/frontends/package-lock.json
 	cd tests/frontends && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
+
+MINUTES ?= 30
+
+.PHONY: soak
+soak: install
+	SOAK_MINUTES=$(MINUTES) $(BIN)/pytest -s tests/soak
