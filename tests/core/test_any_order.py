@@ -17,6 +17,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from msgspec.structs import replace
 
 from tests.providers.rules import check_request
 from tests.runs.talk import FORMATS, states
@@ -188,9 +189,8 @@ class Core(RuleBasedStateMachine):
         self.execute(
             runs.end_turn,
             turn=turn.turn,
-            ending=ending,
+            ending=replace(ending, blame="thinking") if bad_thinking and failed else ending,
             proposals=[] if failed else [proposal(call) for call in self.c.calls_of(turn)],
-            bad_thinking=bad_thinking and failed,
         )
 
     @precondition(lambda self: self.c.head.requested)
@@ -256,7 +256,7 @@ class Core(RuleBasedStateMachine):
             self.start_call(0)
 
     @precondition(lambda self: self.started)
-    @rule(age=ages, what=st.sampled_from(["timeout", "progress", "resolve"]))
+    @rule(age=ages, what=st.sampled_from(["timeout", "progress", "timeout", "resolve"]))
     def while_running(self, age, what):
         id, attempt = pick(self.started, age)
         if what == "timeout":
@@ -281,7 +281,7 @@ class Core(RuleBasedStateMachine):
             check_request(format, json.loads(request.body()))
         started = {id for id, _ in self.started}
         for entry in entries:
-            for call, told, is_error in entry.results if isinstance(entry, Answered) else ():
+            for call, told, is_error, _ in entry.results if isinstance(entry, Answered) else ():
                 assert call.settled and is_error == (call.state != "succeeded")
                 assert ("did not run" in told) == (call.id not in started)
                 assert ("may have taken effect" in told) == call.may_have_run

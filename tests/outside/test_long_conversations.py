@@ -86,10 +86,14 @@ async def test_a_huge_result_is_cut_until_it_fits_and_stays_whole_in_the_record(
 
 async def test_a_message_that_cannot_fit_fails_its_run_and_not_the_conversation(talk):
     talk.script(small_model)
-    (run,) = (await talk.ask("word " * LIMIT + "3")).runs
-    assert (run.status, run.reason, len(talk.requests)) == ("failed", "provider_error", 1)
-    assert "too long" in run.error
-    assert (await talk.ask("Message 1 wants 3")).answer == "Done."
+    await talk.ask("Message 0 wants 3")
+    run = (await talk.ask("word " * LIMIT + "3")).runs[1]
+    assert (run.status, run.reason, "too long" in run.error) == ("failed", "provider_error", True)
+    talk.requests.clear()
+    await talk.wait((await talk.operator.retry(talk.id)).run)
+    assert b"word word" in talk.requests[0].raw
+    assert (await talk.ask("Message 3 wants 3")).answer == "Done."
+    assert b"Message 0" in talk.requests[-1].raw
 
 
 @pytest.mark.parametrize(

@@ -286,7 +286,7 @@ async def test_a_value_that_postgres_refuses_sets_only_its_conversation_aside(ap
 
 
 async def test_a_write_that_the_log_keeps_refusing_ends_with_an_error(app, monkeypatch):
-    async def refuse(log, record, expected):
+    async def refuse(log, record, expected, **_):
         return None
 
     monkeypatch.setattr(ConversationLog, "append", refuse)

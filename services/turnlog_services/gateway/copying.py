@@ -132,11 +132,13 @@ class Copying:
         contents: dict[str, bytes],
         work: e.TurnRequested | None = None,
     ) -> wire.Copied:
+        log = self._api.log.of(address)
+        self._api.conversations.sources.admit(log.partition)
+        try:
+            created = await write_copy(log, started, records, closing, contents, work)
+        except Conflict as taken:
+            raise Conflict(f"{taken} Give the copy another one.") from None
+        # Held only now, so that the copy is folded once and not followed record by record.
         async with self._api.conversations.hold(address) as replica:
-            self._api.conversations.sources.admit(replica.log.partition)
-            try:
-                created = await write_copy(replica.log, started, records, closing, contents, work)
-            except Conflict as taken:
-                raise Conflict(f"{taken} Give the copy another one.") from None
             await replica.sync()
         return wire.Copied(address.tenant, address.conversation, created)

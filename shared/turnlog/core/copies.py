@@ -93,10 +93,10 @@ def begin_fork(
     later = (c for turn in original.turns[len(copy.turns) :] for c in original.calls_of(turn))
     recorded = [found for call in later if (found := _recorded(call, changed))]
     # Nobody vouches for the users that an imported file names.
-    vouched = run.run >= original.head.imported_runs
-    earlier = original.head.fork and original.head.fork.user
-    user = earlier if vouched else forked.user
-    facts: list[e.Fact] = [replace(forked, user=user, recorded=tuple(recorded))]
+    imported = min(original.head.imported_runs, len(copy.runs))
+    user = forked.user if run.run < imported else None
+    forked = replace(forked, user=user, imported_runs=imported, recorded=tuple(recorded))
+    facts: list[e.Fact] = [forked]
     facts += [
         e.CallSucceeded(call.id, result, source="changed")
         for call, result in changed.items()
@@ -114,7 +114,8 @@ def _recorded(call: Call, changed: Mapping[Call, Any]) -> e.Recorded | None:
         source = call.source or "recorded"
         return e.Recorded(call.name, call.args, call.result, source=source, files=call.files)
     if call.source or call.started:
-        error = call.error or f"The call was cancelled ({call.reason or 'unsettled'})."
+        cut = f"was cancelled ({call.reason})" if call.settled else "had no outcome yet"
+        error = call.error or f"The call {cut}."
         return e.Recorded(call.name, call.args, error=error)
     return None
 

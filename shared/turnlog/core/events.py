@@ -343,6 +343,8 @@ class Forked(BaseFact, frozen=True):
     instructions: str | None = None
     # Stands in for the run's user, if that one came from a file.
     user: User | None = None
+    # How many of the copied runs, from the first, came from a file.
+    imported_runs: int = 0
     recorded: tuple[Recorded, ...] = ()
 
 

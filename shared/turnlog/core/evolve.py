@@ -43,7 +43,7 @@ def evolve(c: Conversation, record: e.Facts, recall: Recall) -> None:
 
 
 def _fork_decides(c: Conversation, call: Call) -> bool:
-    return call.state == "queued" and copies.answer(c, call) is not None
+    return call.state == "queued" and not call.copied and copies.answer(c, call) is not None
 
 
 def _evolve_copy(c: Conversation, fact: e.CopyStarted | e.CopyEnded | e.Forked) -> None:
@@ -51,7 +51,8 @@ def _evolve_copy(c: Conversation, fact: e.CopyStarted | e.CopyEnded | e.Forked) 
     if isinstance(fact, e.CopyStarted):
         head.copying = fact.origin
     elif isinstance(fact, e.CopyEnded):
-        head.imported_runs = len(c.runs) if head.copying == "import" else 0
+        forked = head.fork.imported_runs if head.fork else 0
+        head.imported_runs = len(c.runs) if head.copying == "import" else forked
         head.copying = None
     elif run := c.active:
         head.fork = fact
@@ -132,6 +133,8 @@ def _start_run(c: Conversation, run: Run) -> None:
         if replaced.status != "superseded":
             replaced.status = "superseded"
             c.touch(replaced)
+    if run.retry_of is not None:
+        _blame_message(c, None)
     if run.text is not None:
         turn = Turn(
             turn=number,
@@ -158,11 +161,21 @@ def _end_run(c: Conversation, run: Run, fact: e.RunEnded, offset: int) -> None:
             for call in c.calls_of(turn):
                 if not call.settled:
                     c.move(call, "cancelled", offset, _cut_short(fact.status))
+        if fact.status == "failed" and c.turns[-1].blame == "size":
+            _blame_message(c, "size")
     else:
         c.queue.remove(run)
     run.status, run.ended_at = fact.status, c.head.at
     run.reason, run.error, run.detail = fact.reason, fact.error, fact.detail
     c.touch(run)
+
+
+def _blame_message(c: Conversation, blame: e.Blame | None) -> None:
+    """Mark the last message as too long, unless the model has managed to answer it."""
+    last = next((turn for turn in reversed(c.turns) if turn.status != "superseded"), None)
+    if last and last.role == "user" and last.blame != blame:
+        last.blame = blame
+        c.touch(last)
 
 
 def _cut_short(status: e.TurnOutcome | e.RunOutcome) -> Reason:

@@ -27,6 +27,12 @@ def size(request: Request) -> int:
     return len(request.head) + len(text) + _FILE_SIZE * files.count(text)
 
 
+def _last_answer(c: Conversation) -> Turn | None:
+    """The attempts at a message that was too long say nothing about what fits without it."""
+    answers = (turn for turn in reversed(c.turns) if turn.format)
+    return next((t for t in answers if t.blame != "size" or c.active is c.runs[t.run]), None)
+
+
 def _room(last: Turn | None, sent: Request, window: int | None) -> float | None:
     if last and last.blame == "size":
         return size(sent) * _NEAR
@@ -44,11 +50,13 @@ def fit(
     window: int | None,
 ) -> tuple[Request, Cut] | None:
     """`sent` is the last request. None if that was too long, and nothing more can be left out."""
-    last = next((turn for turn in reversed(c.turns) if turn.format), None)
+    last = _last_answer(c)
     last = last if last and last.model == model else None
     cut = (last and last.cut) or Cut()
     if cut.first_turn and c.turns[cut.first_turn].status == "superseded":
         cut = Cut()
+    if last and any(turn.format for turn in c.turns[last.turn + 1 :]):
+        last = None  # `sent` is another turn's.
     request, room = build(cut), _room(last, sent, window)
     if room is None or size(request) <= room:
         return request, cut
@@ -64,5 +72,5 @@ def fit(
     cut = replace(cut, first_turn=starts[bisect_left(starts[:-1], True, key=fits)])
     while size(request := build(cut)) > room and cut.result_size > _SHORTEST_RESULT:
         cut = replace(cut, result_size=max(cut.result_size // 2, _SHORTEST_RESULT))
-    refused = last is not None and last.blame == "size" and last.run == c.turns[-1].run
+    refused = last is not None and last.blame == "size"
     return None if refused and size(request) >= size(sent) else (request, cut)

@@ -62,7 +62,9 @@ def history(
         size = min(result_size, cut.result_size) if turn.turn < cut.before else result_size
         readable = turn.turn >= refused.get("files", 0)
         if turn.role == "user":
-            if turn.status == "complete":
+            if turn.status == "complete" and turn.blame:
+                entries.append(Said(f"{NOTE} A message was too long to be given to you."))
+            elif turn.status == "complete":
                 entries.append(Said(*_with_files(*c.said(turn), readable)))
             continue
         counts = turn.status in ("complete", "truncated", "cancelled")

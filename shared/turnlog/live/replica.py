@@ -74,7 +74,8 @@ class Replica:
         return self.sync_soon()
 
     def _offer(self, record: Record, previous: int) -> None:
-        if self._syncing.locked():
+        # Frames must not pass the facts that a repair is about to fetch.
+        if self._syncing.locked() or (self._repair and not self._repair.done()):
             self._backlog.append((record, previous))
         elif self._follows(record, previous):
             try:

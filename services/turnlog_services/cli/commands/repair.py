@@ -40,7 +40,9 @@ def verify(json: Json = False) -> None:
             print(f"Partition {partition} of the log is behind Postgres, and takes no work.")
         if report.unprojected:
             print(f"Records that no projector is turning into rows: {report.unprojected}.")
-        print(f"Rows that differ: {report.different_rows}. Run `turnlog rebuild`.")
+        if report.different_rows:
+            print(f"Rows that differ: {report.different_rows}.")
+        print("Run `turnlog rebuild`.")
     raise typer.Exit(0 if report.clean else 1)
 
 
