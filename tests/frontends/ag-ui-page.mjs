@@ -19,7 +19,7 @@ export class AgUiPage {
       url: `${url}/v1/ag-ui/${agent}${query}`,
       threadId: id,
       headers,
-      fetch: async (...request) => (frames ? new Response(frames) : fetch(...request)),
+      fetch: async (...request) => (this.response = frames ? new Response(frames) : await fetch(...request)),
     });
     this.tools = tools;
   }
@@ -38,10 +38,10 @@ export class AgUiPage {
     );
   }
 
-  send({ text, image }) {
+  send({ text, image, id = crypto.randomUUID() }) {
     const file = { type: "image", source: { type: "data", value: image, mimeType: "image/png" } };
     const content = image ? [{ type: "text", text }, { ...file, metadata: { filename: "a.png" } }] : text;
-    this.agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
+    this.agent.addMessage({ id, role: "user", content });
     return this.run();
   }
 
@@ -98,6 +98,7 @@ export class AgUiPage {
       asked: this.agent.pendingInterrupts.map((each) => each.toolCallId),
       pending: this.pending,
       ran: this.ran,
+      connected: Boolean(this.response),
       streaming: this.agent.isRunning && this.events.length > 0,
       status: last?.type === "RUN_ERROR" ? "error" : (last?.metadata?.turnlog?.status ?? null),
     };

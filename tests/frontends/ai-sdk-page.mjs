@@ -25,10 +25,10 @@ export class AiSdkPage {
         api: this.api + query,
         headers: this.headers,
         body: { tools },
-        fetch: (...request) => {
+        fetch: async (...request) => {
           this.run = null;
           this.posts++;
-          return frames ? new Response(frames) : fetch(...request);
+          return (this.response = frames ? new Response(frames) : await fetch(...request));
         },
       }),
       sendAutomaticallyWhen: (chat) =>
@@ -40,7 +40,8 @@ export class AiSdkPage {
     });
   }
 
-  send({ text, image }) {
+  send({ text, image, id }) {
+    if (id) return this.chat.sendMessage({ id, parts: [{ type: "text", text }] });
     const file = { type: "file", mediaType: "image/png", filename: "a.png" };
     return this.chat.sendMessage({ text, files: image ? [{ ...file, url: `data:image/png;base64,${image}` }] : [] });
   }
@@ -102,6 +103,7 @@ export class AiSdkPage {
       asked: parts.filter((part) => part.state === "approval-requested").map((part) => part.approval.id),
       pending: parts.filter((part) => part.state === "input-available" && waiting(part)).map((part) => part.toolCallId),
       ran: this.ran,
+      connected: Boolean(this.response),
       streaming: this.chat.status === "streaming",
       error: error?.message,
       status: error ? "error" : (this.run?.status ?? null),

@@ -1,12 +1,17 @@
 import pytest
 
-from tests.frontends.pages import CLIENTS, Node
+from tests.frontends.pages import CLIENTS, Driver, Node
 
 
-@pytest.fixture(scope="module", params=CLIENTS)
-async def node(request):
-    async with Node.start(request.param) as node:
-        yield node
+@pytest.fixture(scope="session")
+async def driver():
+    async with Driver.start() as driver:
+        yield driver
+
+
+@pytest.fixture(params=CLIENTS)
+def node(request, driver):
+    return Node(driver, request.param)
 
 
 @pytest.fixture

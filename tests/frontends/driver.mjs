@@ -1,15 +1,16 @@
-// Plays pages with one stock client. Reads a command per line, and answers with what the page has.
+// Plays pages with the stock clients. Reads a command per line, and answers with what the page has.
 import { createInterface } from "node:readline";
+import * as ai6 from "ai6";
+import * as ai7 from "ai7";
 import { AgUiPage } from "./ag-ui-page.mjs";
 import { AiSdkPage } from "./ai-sdk-page.mjs";
 
-const client = process.argv[2];
-const sdk = client === "ag-ui" ? null : await import(client);
 const pages = new Map();
 let warnings = [];
 console.warn = console.error = (...words) => warnings.push(words.join(" "));
 
 async function obey({ number, page: name, verb, args }) {
+  const sdk = { ai6, ai7 }[args.client];
   let failure = null;
   try {
     if (verb === "open") pages.set(name, sdk ? new AiSdkPage(sdk, args) : new AgUiPage(args));

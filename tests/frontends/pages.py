@@ -1,4 +1,4 @@
-"""Pages that use the stock clients, in one node process for each client."""
+"""Pages that use the stock clients, all in one node process."""
 
 import asyncio
 import contextlib
@@ -14,15 +14,15 @@ CLIENTS = ["ag-ui", "ai6", "ai7"]
 _numbers = itertools.count()
 
 
-class Node:
+class Driver:
     @classmethod
     @contextlib.asynccontextmanager
-    async def start(cls, client):
+    async def start(cls):
         assert (HERE / "node_modules").is_dir(), "run `make frontends`"
         node, pipe = cls(), asyncio.subprocess.PIPE
-        node.client, node.answers = client, {}
+        node.answers = {}
         node.process = await asyncio.create_subprocess_exec(
-            "node", HERE / "driver.mjs", client, stdin=pipe, stdout=pipe, limit=1 << 28
+            "node", HERE / "driver.mjs", stdin=pipe, stdout=pipe, limit=1 << 28
         )
         reading = asyncio.create_task(node._read())
         try:
@@ -45,12 +45,20 @@ class Node:
         self.process.stdin.write(json.dumps(command).encode() + b"\n")
         return await asyncio.wait_for(answer, 2 * PATIENCE)
 
+
+class Node:
+    """One of the clients."""
+
+    def __init__(self, driver, client):
+        self.ask, self.client = driver.ask, client
+
     async def open(self, talk, *, tools=(), token=None, frames=None, **query):
         """With `frames`, the page reads those and asks no server."""
         page = Page(self, talk)
-        query |= {"sdk": 7} if self.client == "ai7" else {}
+        query = {"sdk": 7} | query if self.client == "ai7" else query
         await page.do(
             "open",
+            client=self.client,
             url=talk.app.url,
             agent=talk.agent,
             id=talk.id,

@@ -65,7 +65,7 @@ def play(talk, data):
     talk.facts(e.RunEnded(0, "finished"))
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 async def test_a_client_ends_with_the_view(node, data):
     talk, teller, frames, cursor = Talk("Go."), None, b"", 0

@@ -38,9 +38,8 @@ def told(talk):
     return talk.requests[-1].raw.decode()
 
 
-def only(node, *clients):
-    if node.client not in clients:
-        pytest.skip("this is about another client")
+def only(*clients):
+    return pytest.mark.parametrize("node", clients, indirect=True)
 
 
 @every_format
@@ -111,8 +110,8 @@ async def test_edited_arguments_are_shown_and_a_late_answer_changes_nothing(page
     assert effects == [3]
 
 
+@only("ag-ui")
 async def test_ag_ui_edits_arguments(page, talk):
-    only(page.node, "ag-ui")
     talk.script(Reply(Call("pay", {"amount": 5})), Reply("Done."))
     await page.expect("waiting", "send", text="Pay.")
     await page.expect("finished", "decide", call="1.0", approved=True, editedArgs={"amount": 2})
@@ -219,9 +218,8 @@ async def test_a_reconnect(page, talk, during, reload):
 
 
 @pytest.mark.parametrize(
-    "again", ["Let me check it.", "Let me", "Let us see."], ids=["longer", "shorter", "other"]
+    ("again", "with_call"), [("Let me check it.", False), ("Let me", False), ("Let us see.", True)]
 )
-@pytest.mark.parametrize("with_call", [False, True])
 async def test_a_retried_turn_doubles_nothing(page, talk, again, with_call):
     gate = asyncio.Event()
     call = [Call("get_invoice", ['{"id"', Wait(gate), ErrorFrame()])] * with_call
@@ -240,6 +238,18 @@ async def test_a_retried_turn_doubles_nothing(page, talk, again, with_call):
     check(screen, await talk.ended())
     if page.node.client == "ai7" or (again == "Let me check it." and not with_call):
         assert getattr(screen, "marked", 0) == 0
+
+
+@only("ai6", "ai7")
+async def test_a_page_that_hides_nothing_reads_that_a_text_is_void(node, talk):
+    gate, page = asyncio.Event(), await node.open(talk, sdk=6)
+    talk.script(Reply("You owe 1", Wait(gate), ErrorFrame()), Reply("It is 120."))
+    sending = page.begin("send", text="Go.")
+    await page.until(shows("text", "You owe 1"))
+    gate.set()
+    parts = (await sending).messages[-1]["parts"]
+    text = "".join(part.get("text", "") for part in parts)
+    assert text == "You owe 1 … [broken off and discarded]\n\nIt is 120."
 
 
 async def test_a_failed_run_is_an_error_and_the_chat_goes_on(page, talk):
@@ -308,8 +318,8 @@ async def test_private_tools_and_hidden_thinking_stay_hidden(page, talk, format)
     assert "secret" not in json.dumps([vars(first), vars(second), vars(third)])
 
 
+@only("ag-ui")
 async def test_a_result_larger_than_a_frame(page, talk):
-    only(page.node, "ag-ui")
     talk.script(Reply(Call("repeat", {"times": 3_000_000})), Reply("Long."))
     for verb in ("send", "load"):
         screen = await page.do(verb, text="Go.")

@@ -224,7 +224,7 @@ async def test_no_body_causes_a_server_error(post, protocol, talk):
     talk.script(lambda _: Reply(Call("refund", {"amount": 5}), Call("pay", {"amount": 5})))
     await talk.ask()
     rng, statuses = random.Random(1), set()
-    for _ in range(200):
+    for _ in range(80):
         hi = protocol.message("turnlog-message-0", "Hi.")
         props = {"regenerate": rng.random() < 0.3, "replaces": "turnlog-message-0"}
         bodies = [

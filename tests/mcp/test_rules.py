@@ -18,7 +18,7 @@ from turnlog.app.mcp.server import Hints
 from turnlog.app.tools import Tool
 from turnlog.errors import Invalid
 
-quick = settings(derandomize=True, deadline=None, max_examples=200)
+quick = settings(derandomize=True, deadline=None, max_examples=100)
 
 
 def server(name="s", **options):

@@ -181,10 +181,12 @@ async def test_a_private_tool_stays_private_while_its_server_is_down(turnlog, pl
 async def test_odd_schemas_and_replies(turnlog, plain):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         elsewhere = {"$ref": f"http://127.0.0.1:{listener.getsockname()[1]}/n.json"}
+        letters, digits = {"pattern": r"^\p{L}+$"}, {"pattern": r"^\d+$"}
         plain.lists(
             "send",
             remote={"type": "object", "properties": {"n": elsewhere}},
             broken={"type": "object", "properties": {"n": {"type": "whole"}}},
+            words={"type": "object", "properties": {"a": letters, "pattern": digits}},
             either={"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
         )
         async with turnlog.serve(plain.agent(approval=False)) as app:
@@ -193,6 +195,7 @@ async def test_odd_schemas_and_replies(turnlog, plain):
             assert offered == {
                 "p__either": {"type": "object", "properties": {}},
                 "p__send": COUNTED,
+                "p__words": {"type": "object", "properties": {"a": {}, "pattern": digits}},
             }
             assert (await call(app, "p__either")).reason == "invalid_arguments"
             card = await call(app, "p__send", reply={"error": {"code": -32602, "message": "No."}})

@@ -56,6 +56,15 @@ async def test_a_full_log_fails_no_request(turnlog):
         assert b"One." in await Program.of(app, "c").ask(user("First."))
 
 
+async def test_a_burst_is_written_before_the_gateway_stops(turnlog):
+    async with turnlog.serve(agents()) as app:
+        app.provider.script(lambda _: Reply("One."))
+        await asyncio.gather(*(Program.of(app, f"c{n}").ask(user("Go.")) for n in range(20)))
+    async with turnlog.serve(agents()) as app:
+        for n in range(20):
+            assert shown(await app.user.view(f"c{n}")) == ["Go.", "One."]
+
+
 async def test_a_silent_program_ends_its_run_and_can_come_back(turnlog):
     async with turnlog.serve(agents(), proxy_result_seconds=0.2) as app:
         program = Program.of(app, "c")

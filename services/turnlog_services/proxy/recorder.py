@@ -26,13 +26,12 @@ from turnlog.providers.histories import key_of, read_history
 from turnlog.providers.values import mapping, mappings, string
 from turnlog.settings import Settings
 from turnlog_services.proxy.answer import PATIENCE, WRITER, write_answer
-from turnlog_services.proxy.tape import Room, Tape
+from turnlog_services.proxy.lull import Lull
+from turnlog_services.proxy.tape import MAX_WAITING_BYTES, Room, Tape
 
 logger = structlog.get_logger()
 
 AGENT = "proxy"
-# So that the request, and an answer that comes at once, do not wait for our work.
-_HEAD_START = 0.01
 _CLOSING_SECONDS = 3
 _MAX_MODEL_NAME = 200
 
@@ -58,10 +57,12 @@ class Recorder:
     def __init__(self, conversations: Conversations, settings: Settings) -> None:
         self._conversations, self._settings = conversations, settings
         self._worker, self._room, self._pacer = secrets.token_hex(6), Room(), Pacer()
+        self._lull = Lull(urgent=lambda: self._room.free < MAX_WAITING_BYTES / 2)
         self._last: dict[tuple[Address, str], asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def record(self, caller: Caller, headers: Mapping[bytes, bytes]) -> Tape | None:
+        self._lull.disturb()
         tape = Tape(self._room, headers)
         if tape.lost:
             _complain(caller, "Too many requests are waiting to be recorded.")
@@ -73,14 +74,17 @@ class Recorder:
         return tape
 
     async def close(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
+        """A backlog is written for as long as it gets shorter."""
+        while self._tasks:
+            done, _ = await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
+            if not done:
+                break
         for task in self._tasks:
             task.cancel()
 
     async def _in_turn(self, caller: Caller, tape: Tape, before: asyncio.Task[None] | None) -> None:
         try:
-            await asyncio.sleep(_HEAD_START)
+            await self._lull.wait()
             if before:
                 await asyncio.wait([before])
             await self._write(caller, tape)

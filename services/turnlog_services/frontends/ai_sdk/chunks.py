@@ -17,6 +17,8 @@ from turnlog_services.frontends.ai_sdk.input import UiPart, answer_id
 from turnlog_services.frontends.teller import Part, Teller, encode, failure, lead
 
 _SUPERSEDED = {"turnlog": {"superseded": True}}
+# For a page that does not hide what is marked: half a sentence must not pass for the answer.
+_STRUCK = " … [broken off and discarded]\n\n"
 _DONE = b"data: [DONE]\n\n"
 
 
@@ -158,6 +160,7 @@ class AiSdkTeller(Teller):
     def _drop_leftovers(self) -> None:
         while self._leftovers:
             kind, id, _ = self._leftovers.popleft()
+            self.emit({"type": f"{kind}-delta", "id": id, "delta": _STRUCK})
             self.emit({"type": f"{kind}-end", "id": id, "providerMetadata": _SUPERSEDED})
         if part := self._repeating:
             self._repeating = None

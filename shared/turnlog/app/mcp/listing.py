@@ -9,7 +9,7 @@ import structlog
 from mcp import types
 
 from turnlog.app.context import CallContext
-from turnlog.app.mcp.schema import SchemaSignature
+from turnlog.app.mcp.schema import SchemaSignature, portable
 from turnlog.app.mcp.server import Hints, McpServer
 from turnlog.app.tools import Tool
 from turnlog.core import jsontext
@@ -32,7 +32,7 @@ class ListedTool(Tool):
         hints = {name: getattr(given, f"{name}_hint", None) for name in Hints._fields}
         stated = {name: hint for name, hint in hints.items() if hint is not None}
         self.options = server.options_for(listed.name, Hints(**stated))
-        schema = jsontext.clean(listed.input_schema)
+        schema = portable(jsontext.clean(listed.input_schema))
         self.signature = SchemaSignature(schema)
         description = jsontext.clean_text(listed.description or listed.title or "")
         if rules := {key: schema[key] for key in _NOT_AT_TOP if key in schema}:

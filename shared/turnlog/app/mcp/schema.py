@@ -1,5 +1,6 @@
 """Checking arguments against the JSON Schema that a server gave for its tool."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -66,6 +67,21 @@ def as_offered(request: Request, name: str) -> SchemaSignature | None:
         if tool.get("name") == name:
             return SchemaSignature(tool.get("input_schema") or tool["parameters"])
     return None
+
+
+def portable(node: Any) -> Any:
+    """A schema without the patterns that only JavaScript reads. The server still checks those."""
+    if isinstance(node, list):
+        return list(map(portable, node))
+    if not isinstance(node, dict):
+        return node
+    kept = {key: portable(value) for key, value in node.items()}
+    if isinstance(kept.get("pattern"), str):
+        try:
+            re.compile(kept["pattern"])
+        except (re.error, OverflowError):
+            del kept["pattern"]
+    return kept
 
 
 def _references(node: Any) -> Iterator[str]:
