@@ -128,3 +128,10 @@ MINUTES ?= 30
 .PHONY: soak
 soak: install
 	SOAK_MINUTES=$(MINUTES) $(BIN)/pytest -s tests/soak
+
+FUZZ_SECONDS ?= 600
+
+# For each parser in turn. ONLY="json export" takes those.
+.PHONY: fuzz
+fuzz: install
+	$(UV) run --frozen --group fuzz python -m tests.fuzz $(FUZZ_SECONDS) $(ONLY)
