@@ -74,7 +74,7 @@ class TurnStream:
             body = files.fill(body, await self._replica.log.files.get(named)) if named else body
             async with self._reading:
                 self._is_reading = True
-                await endpoint.stream(body, self._writer.add)
+                await endpoint.stream(body, self._writer.add, self._writer.offer)
         except ProviderError as error:
             blameless = error.ending.blame == "files" and not named
             return replace(error.ending, blame=None) if blameless else error.ending

@@ -40,21 +40,32 @@ class FrameWriter:
         return self._in_flight is not None
 
     def add(self, chunk: bytes) -> Awaitable[None] | None:
-        self.size += len(chunk)
-        if len(self._splitter.rest) > MAX_FRAME_BYTES or self.size > MAX_TURN_BYTES:
+        if len(self._splitter.rest) > MAX_FRAME_BYTES or self.size + len(chunk) > MAX_TURN_BYTES:
             self._splitter.rest.clear()
             raise TooLarge("The model provider's response is larger than the limit.")
-        due_at = self._pacer.due_at()
-        if self._waiting:
-            self._waiting += self._splitter.feed(chunk)
-            return self._drain() if len(self._waiting) > _MAX_WAITING else None
+        at_once = not (self.count and self._pacer.is_holding)
+        self._gather(chunk, at_once)
+        if len(self._waiting) > _MAX_WAITING:
+            return self._drain()
+        return self._send() if at_once and self._in_flight is None else None
+
+    def offer(self, chunk: bytes) -> bool:
+        """Take a chunk if there is nothing to await or refuse, since the pacer will send it."""
+        gathered = len(self._waiting) + len(self._splitter.rest) + len(chunk)
+        small = gathered <= _MAX_WAITING and self.size + len(chunk) <= MAX_TURN_BYTES
+        if not (small and self.count and self._pacer.is_holding):
+            return False
+        self._gather(chunk, False)
+        return True
+
+    def _gather(self, chunk: bytes, at_once: bool) -> None:
+        self.size += len(chunk)
+        due_at, first = self._pacer.due_at(), not self._waiting
         self._waiting += self._splitter.feed(chunk)
-        self._due_at = due_at if self.count else 0
-        if self._in_flight is None and self._waiting:
-            if not self._due_at:
-                return self._send()
-            self._pacer.schedule(self._send, due_at)
-        return None
+        if first and self._waiting:
+            self._due_at = 0 if at_once else due_at
+            if self._in_flight is None and not at_once:
+                self._pacer.schedule(self._send, due_at)
 
     async def finish(self) -> None:
         """Store the rest, a last frame without its blank line included."""

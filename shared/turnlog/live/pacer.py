@@ -18,19 +18,20 @@ _TICK_SECONDS = 0.003
 class Pacer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._hold = 0.0
+        self._hold, self.is_holding = 0.0, False
         self._chunks, self._window = 0, self._loop.time()
         self._due: dict[Callable[[], Awaitable[None]], float] = {}
         self._task: asyncio.Task[None] | None = None
 
     def due_at(self) -> float:
-        """Count a chunk that has just arrived, and say when to send it. 0 means at once."""
+        """Count a chunk that has just arrived, and say when to send it if `is_holding`."""
         now = self._loop.time()
         self._chunks += 1
         if now - self._window > _WINDOW_SECONDS:
             load = min(self._chunks / (now - self._window) / _FULL_RATE, 1)
             self._hold, self._chunks, self._window = load * MAX_HOLD_SECONDS, 0, now
-        return now + self._hold if self._hold >= _TICK_SECONDS else 0
+            self.is_holding = self._hold >= _TICK_SECONDS
+        return now + self._hold
 
     def schedule(self, send: Callable[[], Awaitable[None]], at: float) -> None:
         self._due.setdefault(send, at)

@@ -21,6 +21,7 @@ from yarl import URL
 
 from turnlog.core.events import Format
 from turnlog.errors import TurnlogError
+from turnlog.providers import shortcut
 from turnlog.providers.failures import (
     CUT,
     UNREACHABLE,
@@ -80,9 +81,15 @@ class Endpoint:
         self._session: aiohttp.ClientSession | None = None
 
     async def stream(
-        self, body: bytes, on_bytes: Callable[[bytes], Awaitable[None] | None]
+        self,
+        body: bytes,
+        on_bytes: Callable[[bytes], Awaitable[None] | None],
+        offer: shortcut.Offer = lambda _: False,
     ) -> None:
-        """Send `body` and pass on the response. Raises ProviderError, or what `on_bytes` raises."""
+        """Send `body` and pass on the response, to `offer` or else to `on_bytes`.
+
+        Raises ProviderError, or what `on_bytes` raises.
+        """
         session = self._session or self._open()
         try:
             response = await session.post(
@@ -100,10 +107,9 @@ class Endpoint:
         async with response:
             if not 200 <= response.status < 300:
                 raise await self._refusal(response)
-            read = response.content.readany
             while True:
                 try:
-                    chunk = await read()
+                    chunk = await shortcut.read(response.content, offer)
                 except NETWORK_ERRORS as error:
                     raise self._broken(CUT, error) from None
                 if not chunk:
