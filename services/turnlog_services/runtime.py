@@ -80,7 +80,7 @@ async def running(
                 send = await enter(collector.connect(tracing))
             if "dispatcher" in only:
                 stack.enter_context(ids.exporting_tools_spans(collector.sdk_exporter(tracing)))
-        log = await enter(Log.open(settings.nats_url))
+        log = await enter(Log.open(settings.nats_url, settings.nats))
         database = await enter(Database.open(settings.database_url))
         conversations = await enter(Conversations.open(log, database))
         metrics = Metrics(app, conversations.sources, counts_rows="projector" in only)
@@ -102,7 +102,7 @@ async def running(
         if "approvals" in only:
             from turnlog_services.approvals import decisions, sweeper
 
-            await enter(decisions.taking_decisions(conversations, app, settings.nats_url))
+            await enter(decisions.taking_decisions(conversations, app, settings))
             orphans = sweeper.withdraw_orphans(conversations, app, settings.lease_seconds)
             await enter(beside(sweeper.sweep_overdue(conversations), orphans))
         if "ingest" in only or "dispatcher" in only:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from turnlog.errors import TurnlogError
+from turnlog.nats_options import NatsOptions
 
 # How long a starting service waits for a server that is itself starting.
 START_PATIENCE = 5.0
@@ -37,6 +38,7 @@ def _origins(text: str) -> tuple[str, ...]:
 class Settings:
     nats_url: str = field(repr=False)
     database_url: str = field(repr=False)
+    nats: NatsOptions = field(default_factory=NatsOptions)
     # Signs and checks bearer tokens. Only the gateway needs it.
     secret: str = field(default="", repr=False)
     # How long a silent worker keeps its work.
@@ -75,6 +77,7 @@ class Settings:
 
         return cls(
             nats_url=required("TURNLOG_NATS_URL", environ),
+            nats=NatsOptions.from_env(environ),
             database_url=required("TURNLOG_DATABASE_URL", environ),
             secret=environ.get("TURNLOG_SECRET", ""),
             lease_seconds=positive("lease_seconds"),

@@ -1,0 +1,110 @@
+"""What one caller may use of a gateway: requests, viewers and active runs."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+
+from turnlog.core.events import User
+from turnlog.errors import TooMany, Unavailable
+from turnlog.settings import Settings
+from turnlog.store import activity
+from turnlog.store.database import Database
+
+_FORGET_SECONDS = 600
+
+
+class Allowance:
+    """One caller's."""
+
+    __slots__ = ("_counting", "_of", "_running", "_started", "_starting", "at", "credit", "viewers")
+
+    def __init__(self, of: "Allowances") -> None:
+        self._of = of
+        self.credit, self.at = float(of.settings.max_requests_per_second), time.monotonic()
+        self.viewers = 0
+        # Their sum stands in for the active runs, so nothing is counted until it reaches the limit.
+        self._running = self._starting = 0
+        self._started: list[tuple[int, int]] = []
+        self._counting: asyncio.Task[None] | None = None
+
+    def request(self) -> None:
+        """A bucket that holds one second's requests."""
+        rate, now = self._of.settings.max_requests_per_second, time.monotonic()
+        self.credit, self.at = min(rate, self.credit + (now - self.at) * rate), now
+        if self.credit < 1:
+            raise TooMany(f"You have made more than the limit of {rate} requests a second.")
+        self.credit -= 1
+
+    def require_room_to_view(self) -> None:
+        if self.viewers >= (limit := self._of.settings.max_viewers):
+            raise TooMany(f"You have reached the limit of {limit} open streams.")
+
+    @contextlib.contextmanager
+    def viewing(self) -> Iterator[None]:
+        self.viewers += 1
+        try:
+            yield
+        finally:
+            self.viewers -= 1
+
+    @property
+    def _is_full(self) -> bool:
+        active = self._running + self._starting + len(self._started)
+        return active >= self._of.settings.max_active_runs
+
+    async def require_room_to_run(self, user: User) -> None:
+        if not self._is_full:
+            return
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(self._count(user))
+        await asyncio.shield(self._counting)
+        if self._is_full:
+            limit = self._of.settings.max_active_runs
+            raise TooMany(f"You have reached the limit of {limit} active runs.")
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[Callable[[tuple[int, int]], None]]:
+        """Holds a place. Call what it gives with the partition and sequence of a run's record."""
+        self._starting += 1
+        try:
+            yield lambda place: self._started.append(place)
+        finally:
+            self._starting -= 1
+
+    async def _count(self, user: User) -> None:
+        try:
+            await self._of.projected()
+            self._running, reached = await activity.running(self._of.database, user)
+            self._started = [(p, seq) for p, seq in self._started if seq > reached.get(p, 0)]
+        except Unavailable:
+            # Runs go on without Postgres.
+            self._running, self._started = 0, []
+
+
+class Allowances:
+    def __init__(
+        self, settings: Settings, database: Database, projected: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.settings, self.database, self.projected = settings, database, projected
+        # The least recently heard first.
+        self._callers = OrderedDict[tuple[str, str], Allowance]()
+
+    def of(self, user: User) -> Allowance:
+        key = user.tenant, user.subject
+        if allowance := self._callers.get(key):
+            self._callers.move_to_end(key)
+            return allowance
+        self._forget_idle()
+        allowance = self._callers[key] = Allowance(self)
+        return allowance
+
+    def _forget_idle(self) -> None:
+        # Two for each that comes, so that they shrink and no request pays for all.
+        for _ in range(min(2, len(self._callers))):
+            key, oldest = next(iter(self._callers.items()))
+            if oldest.viewers:
+                self._callers.move_to_end(key)
+            elif time.monotonic() - oldest.at > _FORGET_SECONDS:
+                del self._callers[key]
