@@ -59,7 +59,7 @@ async def running(
     """
     if not structlog.is_configured():
         configure_logs(json=False)
-    if "gateway" in only:
+    if "gateway" in only and (settings.secret or not settings.oidc):
         check_secret(settings.secret)
     tracing = Tracing.from_env()
     worker = secrets.token_hex(6)
@@ -112,7 +112,7 @@ async def running(
         if listener:
             from turnlog_services.gateway import api, http, server
 
-            gateway = http.Gateway(api.Api(conversations, app), settings)
+            gateway = http.Gateway(api.Api(conversations, app, settings), settings)
             await enter(server.serving(gateway, metrics, listener, api="gateway" in only))
         if "dispatcher" in only:
             from turnlog_services.dispatcher.service import Dispatcher

@@ -49,6 +49,10 @@ class Unavailable(Refusal):
     status = 503
 
 
+class Full(Unavailable):
+    """The log has no room. Nothing of the refused write was stored."""
+
+
 def refusal(status: int, message: str) -> Refusal:
     """The error for a status that crossed a process boundary."""
     kinds = {kind.status: kind for kind in Refusal.__subclasses__()}

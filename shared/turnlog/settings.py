@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from turnlog.errors import TurnlogError
 from turnlog.nats_options import NatsOptions
+from turnlog.oidc import Oidc
 
 # How long a starting service waits for a server that is itself starting.
 START_PATIENCE = 5.0
@@ -41,6 +42,14 @@ class Settings:
     nats: NatsOptions = field(default_factory=NatsOptions)
     # Signs and checks bearer tokens. Only the gateway needs it.
     secret: str = field(default="", repr=False)
+    # The team's own identity provider, whose tokens are taken too.
+    oidc: Oidc | None = None
+    # Where a login proxy puts the token for the console.
+    console_token_header: str = ""
+    # What one caller may use of a gateway.
+    max_requests_per_second: int = 20_000
+    max_viewers: int = 20_000
+    max_active_runs: int = 50_000
     # How long a silent worker keeps its work.
     lease_seconds: float = 10
     # How long held work may go on after SIGTERM.
@@ -70,6 +79,9 @@ class Settings:
                 raise TurnlogError(f"{variable} must be a positive number, and is {given!r}.")
             return value
 
+        def count(name: str) -> int:
+            return math.ceil(positive(name))
+
         def upstream(provider: str) -> str:
             own = f"proxy_{provider}_url"
             given = environ.get(f"TURNLOG_{own.upper()}")
@@ -80,6 +92,11 @@ class Settings:
             nats=NatsOptions.from_env(environ),
             database_url=required("TURNLOG_DATABASE_URL", environ),
             secret=environ.get("TURNLOG_SECRET", ""),
+            oidc=Oidc.from_env(environ),
+            console_token_header=environ.get("TURNLOG_CONSOLE_TOKEN_HEADER", "").strip(),
+            max_requests_per_second=count("max_requests_per_second"),
+            max_viewers=count("max_viewers"),
+            max_active_runs=count("max_active_runs"),
             lease_seconds=positive("lease_seconds"),
             drain_seconds=positive("drain_seconds"),
             idle_seconds=positive("idle_seconds"),

@@ -1,7 +1,8 @@
-"""Bearer tokens: JWTs signed with HS256."""
+"""Bearer tokens: our own JWTs, signed with HS256, and an identity provider's."""
 
+import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, NamedTuple
 
@@ -13,10 +14,15 @@ from turnlog.core.access import ALL_TENANTS, OPERATOR
 from turnlog.core.address import DEFAULT_TENANT, check_id
 from turnlog.core.events import User
 from turnlog.errors import Invalid, TurnlogError, Unauthorized
+from turnlog.oidc import Oidc
 from turnlog.settings import required
 
 MIN_SECRET_BYTES = 32
 _ALGORITHM = "HS256"
+PROVIDER_ALGORITHMS = (
+    *(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+)
 # A backend whose clock is ahead dates its tokens in the future. `exp` gets no such allowance.
 _SKEW_SECONDS = 60
 
@@ -35,6 +41,10 @@ class _Claims(msgspec.Struct):
 class Credential(NamedTuple):
     user: User
     expires_at: float
+
+
+class UnknownKey(Unauthorized):
+    """None of the provider's keys has signed the token. It may have a new one."""
 
 
 def check_secret(secret: str) -> str:
@@ -72,14 +82,46 @@ def mint_token(
     return jwt.encode(claims, _key(secret or required("TURNLOG_SECRET")), _ALGORITHM)
 
 
-def verify_token(token: str, secret: str) -> Credential:
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
     try:
+        yield
+    except (jwt.PyJWTError, Invalid, UnicodeError) as error:
+        raise Unauthorized(f"The token is refused: {error}") from None
+
+
+def verify_token(token: str, secret: str) -> Credential:
+    with _refusing():
         claims = jwt.decode(
             token, _key(secret), [_ALGORITHM], options={"require": ["exp"]}, leeway=_SKEW_SECONDS
         )
-        credential = _credential(claims)
-    except (jwt.InvalidTokenError, Invalid) as error:
-        raise Unauthorized(f"The token is refused: {error}") from None
+        return unexpired(_credential(claims))
+
+
+def is_providers(token: str) -> bool:
+    with _refusing():
+        return jwt.get_unverified_header(token).get("alg") in PROVIDER_ALGORITHMS
+
+
+def verify_provider_token(token: str, oidc: Oidc, keys: Sequence[jwt.PyJWK]) -> Credential:
+    with _refusing():
+        named = jwt.get_unverified_header(token).get("kid")
+        for key in (key for key in keys if named in (None, key.key_id)):
+            with contextlib.suppress(jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                claims = jwt.decode(
+                    token,
+                    key,
+                    PROVIDER_ALGORITHMS,
+                    options={"require": ["exp"]},
+                    issuer=oidc.issuer,
+                    audience=oidc.audience,
+                    leeway=_SKEW_SECONDS,
+                )
+                return unexpired(_credential(oidc.translate(claims)))
+    raise UnknownKey("The token is refused: none of the identity provider's keys has signed it.")
+
+
+def unexpired(credential: Credential) -> Credential:
     if credential.expires_at <= time.time():
         raise Unauthorized("The token is refused: it has expired.")
     return credential

@@ -1,11 +1,13 @@
 """Signing in, and knowing who a request is from.
 
-The cookie holds the token, and only these routes read it. A browser has one cookie for all its
-tabs, so each page also knows whom it was made for, and its script says so in a header. No form and
-no other site can set that header, and a tab left over from another sign-in is refused by it.
+A cookie or a login proxy's header holds the token, and only these routes read it. Either comes
+with every request of the browser, so each page also knows whom it was made for, and its script says
+so in a header. No form and no other site can set that header, and a tab left over from another
+sign-in is refused by it.
 """
 
 import hashlib
+import re
 import time
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -62,20 +64,26 @@ async def require_session(connection: Connection, _: object) -> None:
         token = connection.query_params["token"].strip()
         if len(token) > _LONGEST_TOKEN:
             raise Unauthorized(f"A token for the console has at most {_LONGEST_TOKEN} characters.")
-        raise SignedIn(token, gateway.authenticate(token))
+        raise SignedIn(token, await gateway.identity.authenticate(token))
     claimed = connection.headers.get(ACTOR)
     ours = connection.headers.get("sec-fetch-site", "same-origin") == "same-origin"
     if not reads and not (claimed and ours):
         raise Forbidden("Only the console's own pages can do this.")
-    if not connection.cookies.get(COOKIE):
+    brought = _from_login_proxy(connection) or connection.cookies.get(COOKIE)
+    if not brought:
         raise SignedOut("You are signed out.")
-    credential = gateway.authenticate(connection.cookies[COOKIE])
+    credential = await gateway.identity.authenticate(brought)
     if claimed and claimed != actor(credential.user):
         raise Conflict(
             f"This browser is now signed in as {credential.user.subject}, and this tab was opened "
             "under another sign-in. It can do nothing until it is reloaded."
         )
-    connection.scope["user"], connection.scope["auth"] = credential.user, credential
+    gateway.admit(connection, credential)
+
+
+def _from_login_proxy(connection: Connection) -> str:
+    name = connection.app.state.gateway.settings.console_token_header
+    return re.sub(r"(?i)^bearer +", "", connection.headers.get(name, "").strip()) if name else ""
 
 
 def cookie(connection: Connection, token: str, seconds: int) -> Cookie:

@@ -17,16 +17,19 @@ from turnlog.core import events as e
 from turnlog.core.access import Audience
 from turnlog.core.address import DEFAULT_TENANT, Address, check_id
 from turnlog.core.conversation import Conversation
+from turnlog.core.decide import Command
 from turnlog.core.feed import Event, events_of
 from turnlog.core.fold import Fold
-from turnlog.errors import Conflict, Forbidden, Invalid
+from turnlog.errors import Conflict, Forbidden, Invalid, TooMany
 from turnlog.live.conversations import Conversations
 from turnlog.live.replica import Replica
 from turnlog.live.watch import Watch
 from turnlog.log.decisions import DecisionRequest, request_decision
 from turnlog.providers import open_reader
+from turnlog.settings import Settings
 from turnlog.store import projection, queries
 from turnlog.store.period import Period
+from turnlog_services.gateway.allowances import Allowances
 
 _WRITER = "gateway"
 # How long a list waits for the projector to show what this gateway has already seen.
@@ -34,9 +37,10 @@ _PROJECTOR_PATIENCE = 1.0
 
 
 class Api:
-    def __init__(self, conversations: Conversations, app: App) -> None:
+    def __init__(self, conversations: Conversations, app: App, settings: Settings) -> None:
         self.conversations, self.app = conversations, app
         self.log, self.database = conversations.sources.log, conversations.sources.database
+        self.allowances = Allowances(settings, self.database, self.projected)
 
     def tenant(self, user: e.User, asked: str | None) -> str | None:
         """The tenant that a request is confined to. None, for an operator of all, is every one."""
@@ -104,10 +108,29 @@ class Api:
             command = partial(
                 runs.receive, message=message, when_busy=body.when_busy, edits=body.replaces
             )
-            if record := await replica.execute(_WRITER, command):
+            if record := await self._start_run(user, replica, command, body.id):
                 return _accepted(record)
             known = replica.conversation.messages[str(body.id)]
             return wire.Accepted(known.run, known.received_seq)
+
+    async def _start_run(
+        self, user: e.User, replica: Replica, command: Command, message: str | None = None
+    ) -> e.Facts | None:
+        allowance = self.allowances.of(user)
+        try:
+            await allowance.require_room_to_run(user)
+        except TooMany:
+            await replica.sync()
+            c = replica.conversation
+            access.require_poster(c, user)
+            # Neither a repeated message nor one that follows a running run adds to them.
+            running = c.active is not None and c.active.status == "running"
+            if not running and (message is None or message not in c.messages):
+                raise
+        with allowance.starting() as started:
+            if record := await replica.execute(_WRITER, command):
+                started((replica.log.partition, record.seq))
+            return record
 
     async def read(self, user: e.User, address: Address, at: int | None = None) -> view.View:
         async with self.reading(user, address) as (replica, audience):
@@ -128,7 +151,10 @@ class Api:
             if posted:
                 # Deltas will come for a turn that is already open, so its blocks must come first.
                 cursor = min(posted.seq, c.open_turn.started_seq if c.open_turn else posted.seq) - 1
-            with Watch(replica, audience, cursor) as watch:
+            allowance = self.allowances.of(user)
+            if not posted:
+                allowance.require_room_to_view()
+            with allowance.viewing(), Watch(replica, audience, cursor) as watch:
                 yield watch
 
     async def events(self, user: e.User, address: Address, after: int, limit: int) -> wire.Events:
@@ -161,7 +187,8 @@ class Api:
     async def regenerate(self, user: e.User, address: Address, run: int | None) -> wire.Accepted:
         _require_tenant(user, address)
         command = partial(runs.regenerate, user=user, run=run)
-        record = await self.conversations.execute(address, _WRITER, command)
+        async with self.conversations.hold(address) as replica:
+            record = await self._start_run(user, replica, command)
         assert record
         return _accepted(record)
 

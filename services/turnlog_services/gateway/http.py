@@ -1,8 +1,6 @@
 """What all routes share: the caller, the body, and errors as problem documents."""
 
-import functools
 import re
-import time
 from codecs import BOM_UTF8
 from http import HTTPStatus
 from typing import Any
@@ -21,8 +19,9 @@ from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import File, User
 from turnlog.errors import Invalid, Refusal, Unauthorized
 from turnlog.settings import Settings
-from turnlog.tokens import Credential, verify_token
+from turnlog.tokens import Credential
 from turnlog_services.gateway.api import Api
+from turnlog_services.gateway.identity import Identity
 from turnlog_services.gateway.streams import Streams
 
 logger = structlog.get_logger()
@@ -30,6 +29,7 @@ logger = structlog.get_logger()
 MAX_BODY_BYTES = 8 << 20
 # For a body that may hold files, in base64.
 MAX_UPLOAD_BYTES = 32 << 20
+SSE = "text/event-stream"
 _RAW_ID = re.compile(rb"/v1/(?:conversations|ai-sdk/[^/]+)/([^/]+|(?=/))")
 
 
@@ -38,16 +38,23 @@ class Gateway:
 
     def __init__(self, api: Api, settings: Settings) -> None:
         self.api, self.settings, self.streams = api, settings, Streams()
-        # A client sends the same token again and again, and checking it costs more than a read.
-        verify = functools.partial(verify_token, secret=settings.secret)
-        self._verify = functools.lru_cache(4096)(verify)
+        self.identity = Identity(settings)
         self.ready = True
 
-    def authenticate(self, token: str) -> Credential:
-        credential = self._verify(token)
-        if credential.expires_at <= time.time():
-            raise Unauthorized("The token is refused: it has expired.")
-        return credential
+    def admit(self, connection: ASGIConnection[Any, Any, Any, Any], credential: Credential) -> None:
+        """Take a request as this caller's, if their limits allow it."""
+        connection.scope["user"], connection.scope["auth"] = credential.user, credential
+        allowance = self.api.allowances.of(credential.user)
+        allowance.request()
+        # Once a message is stored, its answer must not be a refusal.
+        if connection.scope.get("method") == "POST" and _answers_with_stream(connection):
+            allowance.require_room_to_view()
+
+
+def _answers_with_stream(connection: ASGIConnection[Any, Any, Any, Any]) -> bool:
+    if connection.scope["path"].endswith("/messages"):
+        return SSE in connection.headers.get("accept", "")
+    return getattr(connection.route_handler, "media_type", None) == SSE
 
 
 class ApiRequest(Request[User, Credential, Any]):
@@ -75,8 +82,8 @@ async def require_bearer(connection: ASGIConnection[Any, Any, Any, Any], _: obje
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token:
         raise Unauthorized("Send a token in the header `Authorization: Bearer`.")
-    credential = connection.app.state.gateway.authenticate(token.strip())
-    connection.scope["user"], connection.scope["auth"] = credential.user, credential
+    gateway: Gateway = connection.app.state.gateway
+    gateway.admit(connection, await gateway.identity.authenticate(token.strip()))
     _check_raw_id(connection)
 
 
@@ -125,7 +132,7 @@ def describe(error: Exception, limit: int | None = MAX_BODY_BYTES) -> tuple[int,
     return 500, "The gateway had an internal error."
 
 
-_HEADERS = {
+REFUSAL_HEADERS = {
     401: {"www-authenticate": "Bearer"},
     429: {"retry-after": "1"},
     503: {"retry-after": "1"},
@@ -145,5 +152,5 @@ def problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes
         msgspec.json.encode(body),
         status_code=status,
         media_type="application/problem+json",
-        headers=_HEADERS.get(status),
+        headers=REFUSAL_HEADERS.get(status),
     )

@@ -20,6 +20,7 @@ from turnlog_services.frontends import routes as frontends
 from turnlog_services.gateway import copies, evidence
 from turnlog_services.gateway.http import (
     MAX_UPLOAD_BYTES,
+    SSE,
     ApiRequest,
     file_response,
     require_bearer,
@@ -33,9 +34,8 @@ At = Annotated[int | None, QueryParameter(ge=0, le=2**63 - 2)]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
 CallState = Annotated[State | None, QueryParameter(name="state")]
 
-_SSE = "text/event-stream"
 _UPDATES = ResponseSpec(
-    view.Update, media_type=_SSE, description="Updates.", generate_examples=False
+    view.Update, media_type=SSE, description="Updates.", generate_examples=False
 )
 _C = "/conversations/{id:str}"
 
@@ -60,7 +60,7 @@ async def post_message(
     accepted = await request.api.post_message(
         request.user, address, data, headers.get("traceparent")
     )
-    if _SSE not in headers.get("accept", ""):
+    if SSE not in headers.get("accept", ""):
         return Response(accepted, status_code=202)
     watching = request.api.watch(request.user, address, 0, accepted)
     until = partial(_ends_or_waits, accepted.run)
@@ -73,7 +73,7 @@ async def get_view(request: ApiRequest, id: Id, at: At = None, tenant: Text = No
     return await request.api.read(request.user, await request.address(id, tenant), at)
 
 
-@get(f"{_C}/updates", media_type=_SSE)
+@get(f"{_C}/updates", media_type=SSE)
 async def get_updates(
     request: ApiRequest, id: Id, after: Seq = 0, tenant: Text = None
 ) -> Response[view.Update]:

@@ -14,6 +14,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
+from turnlog.tasks import end
 from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
@@ -38,6 +39,7 @@ def application(
         render_plugins=[JsonRenderPlugin()],
     )
     origins = list(gateway.settings.cors_origins) if gateway else []
+    cors = CORSConfig(origins, allow_headers=_CORS_HEADERS, expose_headers=["retry-after"])
     return Litestar(
         [probes.healthz, probes.readyz, probes.metrics, *([routes.v1(), console()] if api else [])],
         state=State({"gateway": gateway, "metrics": metrics}),
@@ -47,7 +49,7 @@ def application(
         openapi_config=openapi if api else None,
         logging_config=None,
         # Without credentials, so the console's cookie is of no use to these origins.
-        cors_config=CORSConfig(origins, allow_headers=_CORS_HEADERS) if origins else None,
+        cors_config=cors if origins else None,
     )
 
 
@@ -64,7 +66,7 @@ async def serving(
 ) -> AsyncIterator[None]:
     app, settings = application(gateway, metrics, api=api), gateway.settings
     recorder = Recorder(gateway.api.conversations, settings)
-    proxy = Proxy(app, settings, gateway.authenticate, recorder) if api else None
+    proxy = Proxy(app, settings, gateway.identity.authenticate, recorder) if api else None
     config = uvicorn.Config(
         proxy or app,
         http="httptools",
@@ -83,13 +85,15 @@ async def serving(
     server = _Server(config)
     # The socket is listening already, so requests wait in its backlog until this accepts them.
     served = asyncio.create_task(server.serve([listener]))
-    keeper = asyncio.create_task(gateway.streams.keep_alive())
+    keepers = [asyncio.create_task(gateway.streams.keep_alive())]
+    if api:
+        keepers.append(asyncio.create_task(gateway.identity.keep()))
     try:
         yield
     finally:
-        keeper.cancel()
         gateway.streams.close()
         server.should_exit = True
         await served
+        await end(keepers)
         if proxy:
             await proxy.close()

@@ -13,6 +13,7 @@ from litestar.types import Receive, Scope, Send
 from turnlog.core.conversation import Conversation
 from turnlog.core.view import Update
 from turnlog.live.watch import Watch
+from turnlog_services.gateway.unsent import PIECE_BYTES, Unsent
 
 _KEEPALIVE_SECONDS = 15
 _HEADERS = {
@@ -38,6 +39,7 @@ class Streams:
 
     def __init__(self) -> None:
         self.open: set[EventStream] = set()
+        self.unsent = Unsent()
         self.closing = False
 
     async def keep_alive(self) -> None:
@@ -91,6 +93,11 @@ class EventStream(Response[Any]):
                     if cut:
                         body += self._cut(_CLOSING if allowed else _EXPIRED)
                     more = not (cut or self._until(watch.replica.conversation))
+                    if len(body) > PIECE_BYTES:
+                        body = self._streams.unsent.share(body)
+                        if not await self._streams.unsent.send(body, send):
+                            break
+                        body = b""
                     await send({"type": "http.response.body", "body": body, "more_body": more})
                     if not more or hung_up.done():
                         break

@@ -1,7 +1,7 @@
 """Passing requests and responses through, unchanged and as they come."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -33,7 +33,7 @@ class Proxy:
         self,
         app: Any,
         settings: Settings,
-        authenticate: Callable[[str], Credential],
+        authenticate: Callable[[str], Awaitable[Credential]],
         recorder: Recorder,
     ) -> None:
         self._app, self._authenticate, self._recorder = app, authenticate, recorder
@@ -61,7 +61,7 @@ class Proxy:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if not headers.get(_TOKEN):
             raise Unauthorized("Send a turnlog token in the header `X-Turnlog-Token`.")
-        user = self._authenticate(headers[_TOKEN].decode("latin-1").strip()).user
+        user = (await self._authenticate(headers[_TOKEN].decode("latin-1").strip())).user
         url = upstream.url(path, scope["query_string"].decode("latin-1"))
         # A base URL that ends with a slash makes some clients send two.
         format = upstream.recorded.get(f"/{path.strip('/')}") if scope["method"] == "POST" else None
