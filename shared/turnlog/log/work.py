@@ -34,8 +34,11 @@ _SECOND = 1_000_000_000
 _NO_CONSUMER = 10014
 _BATCH = 64
 _PULL_SECONDS = 1.0
-# No tenant gets all of a worker's slots.
+# A tenant gets this share of the slots that the others leave, so that some always stay free.
 _TENANT_SHARE = 0.8
+# The broker redelivers before it delivers anything new. So what a tenant has no slot for comes
+# back spaced out, or a long backlog would be all that we are ever given.
+_PUT_OFF_SECONDS, _PUT_OFF_APART = 0.25, 1 / 2000
 
 
 class Delivery(NamedTuple):
@@ -66,6 +69,7 @@ class WorkFeed:
         self._missing = set(range(log.partitions))
         self._held: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
         self._tenants = Counter[str]()
+        self._put_off_until: dict[str, float] = {}
         self.draining = False
         log.broker.on_reconnect.append(lambda: self._missing.update(range(log.partitions)))
 
@@ -155,12 +159,19 @@ class WorkFeed:
         key = f"{partition}.{seq}.{codec.facts_id(msg.data)}"
         if key in self._held:
             return
-        if self.draining or self._tenants[address.tenant] >= self._slots * _TENANT_SHARE:
-            await self._reply(msg, _nak(0.25))
+        own = self._tenants[address.tenant]
+        if self.draining or own >= (self._slots - len(self._held) + own) * _TENANT_SHARE:
+            await self._reply(msg, _nak(self._put_off(address.tenant)))
             return
         self._tenants[address.tenant] += 1
         work = self._work(handler, msg, Delivery(address, seq, [], key))
         self._held[key] = msg, asyncio.create_task(work)
+
+    def _put_off(self, tenant: str) -> float:
+        now = time.monotonic()
+        until = max(now + _PUT_OFF_SECONDS, self._put_off_until.get(tenant, 0) + _PUT_OFF_APART)
+        self._put_off_until[tenant] = until
+        return until - now
 
     async def _work(self, handler: Handler, msg: Msg, delivery: Delivery) -> None:
         address, connection = delivery.address, self._nc.stats["reconnects"]
