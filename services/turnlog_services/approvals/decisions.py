@@ -9,6 +9,7 @@ import msgspec
 import nats.errors
 import structlog
 from faststream.nats import NatsBroker
+from faststream.nats.security import NatsCredentials, NatsSecurity
 
 from turnlog.app import vetting
 from turnlog.app.app import App
@@ -17,7 +18,10 @@ from turnlog.core.address import Address
 from turnlog.core.items import Call
 from turnlog.errors import Refusal, TurnlogError
 from turnlog.live.conversations import Conversations
+from turnlog.log import failover
 from turnlog.log.decisions import SUBJECT, DecisionReply, DecisionRequest
+from turnlog.nats_options import NatsOptions
+from turnlog.settings import Settings
 
 logger = structlog.get_logger()
 
@@ -46,19 +50,28 @@ async def _quietly(error: Exception) -> None:
     """The log's own connection already reports that NATS is away."""
 
 
+def _security(options: NatsOptions) -> NatsSecurity | None:
+    tls, credentials = options.tls(), options.read_credentials()
+    if credentials:
+        return NatsCredentials.from_raw(credentials, ssl_context=tls)
+    return NatsSecurity(ssl_context=tls) if tls else None
+
+
 @contextlib.asynccontextmanager
-async def taking_decisions(conversations: Conversations, app: App, url: str) -> AsyncIterator[None]:
+async def taking_decisions(
+    conversations: Conversations, app: App, settings: Settings
+) -> AsyncIterator[None]:
     broker = NatsBroker(
-        url.split(","),
+        failover.nodes(settings.nats_url),
+        security=_security(settings.nats),
         name="turnlog",
         logger=None,
         error_cb=_quietly,
-        max_reconnect_attempts=-1,
-        reconnect_time_wait=0.2,  # type: ignore[arg-type]
         apply_types=False,
         decoder=_undecoded,
         graceful_timeout=2,
         drain_timeout=2,
+        **failover.RECONNECTING,
     )
 
     @broker.subscriber(SUBJECT, queue=WRITER, max_workers=_AT_ONCE)
@@ -79,7 +92,8 @@ async def taking_decisions(conversations: Conversations, app: App, url: str) -> 
     try:
         await broker.start()
         await connection.flush()
-        yield
+        async with failover.staying_with_majority(connection):
+            yield
     finally:
         with contextlib.suppress(nats.errors.Error):
             await broker.stop()

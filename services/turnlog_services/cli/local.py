@@ -11,6 +11,7 @@ from pathlib import Path
 
 from turnlog.app.app import App
 from turnlog.core.access import OPERATOR
+from turnlog.nats_options import NatsOptions
 from turnlog.settings import Settings
 from turnlog.tokens import mint_token
 from turnlog_services import runtime
@@ -75,7 +76,12 @@ def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[In
     with Servers(folder) as servers:
         secret = servers.secret
         settings = replace(
-            tuned, nats_url=servers.nats_url, database_url=servers.database_url, secret=secret
+            tuned,
+            nats_url=servers.nats_url,
+            # The other options are meant for some other NATS.
+            nats=NatsOptions(partitions=tuned.nats.partitions),
+            database_url=servers.database_url,
+            secret=secret,
         )
         roles = [OPERATOR, *app.owner_roles]
         user = mint_token(_USER, expires=_TOKEN_LIFE, secret=secret)

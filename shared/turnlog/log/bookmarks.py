@@ -26,7 +26,7 @@ class Bookmark:
         code = answer.get("error", {}).get("err_code")
         if code == _NO_STREAM:
             config = {"subjects": ["turnlog.bookmarks.>"], "max_msgs_per_subject": 1}
-            checked(await api(f"STREAM.CREATE.{STREAM}", name=STREAM, **config))
+            await streams.ensure_stream(self._log.broker, STREAM, config)
         if code in (_NO_STREAM, _NO_MESSAGE):
             self.seq = self._revision = 0
         else:

@@ -9,10 +9,13 @@ from typing import Any
 import msgspec
 import nats.errors
 import structlog
+from nats.aio.client import RawCredentials
 from nats.aio.subscription import Subscription
 
 from turnlog.errors import TurnlogError, Unavailable
+from turnlog.log import failover
 from turnlog.log.direct import DirectClient, Receiver
+from turnlog.nats_options import NatsOptions
 from turnlog.settings import START_PATIENCE, without_credentials
 
 logger = structlog.get_logger()
@@ -29,7 +32,8 @@ def reaching_nats() -> Iterator[None]:
 
 
 class Broker:
-    def __init__(self) -> None:
+    def __init__(self, options: NatsOptions) -> None:
+        self.options = options
         self.nc = DirectClient()
         self.js = self.nc.jetstream(timeout=TIMEOUT)
         self.on_disconnect: dict[Callable[[], None], None] = {}
@@ -39,20 +43,30 @@ class Broker:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, url: str) -> AsyncIterator["Broker"]:
-        broker = cls()
+    async def open(cls, url: str, options: NatsOptions | None = None) -> AsyncIterator["Broker"]:
+        broker = cls(options or NatsOptions())
         await broker._connect(url)
         try:
             await broker.subscribe(f"{broker._inbox}.*", broker._answer)
-            yield broker
+            async with failover.staying_with_majority(broker.nc):
+                yield broker
         finally:
             broker.on_disconnect.clear()
             with contextlib.suppress(nats.errors.Error, OSError):
                 await broker.nc.close()
 
+    @property
+    def in_cluster(self) -> bool:
+        return failover.in_cluster(self.nc)
+
+    @property
+    def replicas(self) -> int:
+        """For each stream that is created. Its durable consumers have as many."""
+        return self.options.replicas or (3 if self.in_cluster else 1)
+
     async def _connect(self, url: str) -> None:
         failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
-        connected = False
+        connected, tls, credentials = False, self.options.tls(), self.options.read_credentials()
 
         async def on_error(error: Exception) -> None:
             if not connected and not failure.done():
@@ -74,22 +88,22 @@ class Broker:
         try:
             async with asyncio.timeout(START_PATIENCE):
                 await self.nc.connect(
-                    url.split(","),
+                    failover.nodes(url),
                     name="turnlog",
                     error_cb=on_error,
                     disconnected_cb=on_disconnect,
                     reconnected_cb=on_reconnect,
-                    max_reconnect_attempts=-1,
-                    reconnect_time_wait=0.2,  # type: ignore[arg-type]
-                    ping_interval=5,
+                    tls=tls,
+                    user_credentials=RawCredentials(credentials) if credentials else None,
                     # Every subject is built from checked ids.
                     skip_subject_validation=True,
+                    **failover.RECONNECTING,
                 )
         except (nats.errors.Error, OSError, ValueError) as error:
             cause = failure.result() if failure.done() else error
             raise TurnlogError(
                 f"Cannot reach NATS at {without_credentials(url)} (TURNLOG_NATS_URL): "
-                f"{cause or 'no answer'}"
+                f"{str(cause) or 'no answer'}"
             ) from error
         connected = True
 

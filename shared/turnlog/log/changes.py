@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from nats.js import api
 from nats.js.errors import NotFoundError
 
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
+from turnlog.log import streams
 from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
 
 STREAM = "TURNLOG_CHANGES"
@@ -26,7 +26,7 @@ READER = "changes"
 
 _SECOND = 1_000_000_000
 _CENTURY = 100 * 365 * 86400
-_NO_STREAM, _WRONG_LAST_ID = 10059, 10070
+_WRONG_LAST_ID = 10070
 _BURST, _BURST_BYTES = 512, 512 << 10
 _MAX_MESSAGE, _HEADER_ROOM = 1 << 20, 1024
 _SHORT_FIELD = 1024
@@ -53,25 +53,17 @@ async def ensure(broker: Broker, keep_seconds: float) -> None:
     """Create what is missing, and set how long changes are kept. Other limits stay as they are."""
     age = int(min(max(keep_seconds, 1), _CENTURY) * _SECOND)
     window = min(age, 120 * _SECOND)
-    await _ensure_stream(
-        broker, STREAM, [subject(">")], discard="new", max_age=age, duplicate_window=window
-    )
-    with reaching_nats():
-        try:
-            await broker.js.object_store(OBJECTS)
-        except NotFoundError:
-            config = api.ObjectStoreConfig(storage=api.StorageType.FILE)
-            await broker.js.create_object_store(OBJECTS, config)
+    kept = {"max_age": age, "duplicate_window": window}
+    config = {"subjects": [subject(">")], "discard": "new", **kept}
+    await _keep_for(broker, await streams.ensure_stream(broker, STREAM, config), **kept)
     # An object is stored before its change, and has to outlast it.
-    await _ensure_stream(broker, f"OBJ_{OBJECTS}", [], max_age=age + 3600 * _SECOND)
+    bucket = await streams.ensure_bucket(broker, OBJECTS)
+    await _keep_for(broker, bucket, max_age=age + 3600 * _SECOND)
 
 
-async def _ensure_stream(broker: Broker, name: str, subjects: list[str], **wanted: Any) -> None:
-    info = await broker.api(f"STREAM.INFO.{name}")
-    if info.get("error", {}).get("err_code") == _NO_STREAM:
-        checked(await broker.api(f"STREAM.CREATE.{name}", name=name, subjects=subjects, **wanted))
-    elif (config := checked(info)["config"])["max_age"] != wanted["max_age"]:
-        checked(await broker.api(f"STREAM.UPDATE.{name}", **config | wanted))
+async def _keep_for(broker: Broker, config: streams.Config, **wanted: int) -> None:
+    if config["max_age"] != wanted["max_age"]:
+        checked(await broker.api(f"STREAM.UPDATE.{config['name']}", **config | wanted))
 
 
 class Publisher:

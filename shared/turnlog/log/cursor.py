@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import nats.errors
 
@@ -29,12 +30,24 @@ def position(reply: bytes) -> tuple[int, int, int]:
     return int(seq), int(delivery), int(pending)
 
 
+async def _create(broker: Broker, stream: str, config: dict[str, Any]) -> dict[str, Any]:
+    """A cluster puts the consumer on any of the stream's nodes, even one that has just died."""
+    create = partial(broker.api, f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+    for _ in range(broker.replicas - 1):
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(_RENEW_SECONDS):
+                return checked(await create())
+    return checked(await create())
+
+
 class Cursor:
     """Any doubt about order raises Unavailable, and the caller opens a new cursor."""
 
-    def __init__(self, broker: Broker, stream: str, consumer: str, pending: int) -> None:
+    def __init__(
+        self, broker: Broker, stream: str, consumer: str, pending: int, after: int
+    ) -> None:
         self._broker, self._path = broker, f"{stream}.{consumer}"
-        self._inbox = broker.nc.new_inbox()
+        self._inbox, self._after = broker.nc.new_inbox(), after
         self._messages: list[Message] = []
         self._delivered = self._credit = 0
         self._renew_at = 0.0
@@ -57,8 +70,8 @@ class Cursor:
             "num_replicas": 1,
             "inactive_threshold": 60 * _SECOND,
         }
-        created = await broker.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
-        cursor = cls(broker, stream, checked(created)["name"], created["num_pending"])
+        created = await _create(broker, stream, config)
+        cursor = cls(broker, stream, created["name"], created["num_pending"], after)
         subscription = await broker.subscribe(cursor._inbox, cursor._receive)
         broker.on_disconnect[cursor._break] = None
         try:
@@ -79,7 +92,9 @@ class Cursor:
             self._delivered += 1
             self._credit -= 1
             self._broken |= delivery != self._delivered
-            self._messages.append(Message(seq, subject.decode(), data))
+            # A replica that has not reached the start yet begins at its own end.
+            if seq > self._after:
+                self._messages.append(Message(seq, subject.decode(), data))
         else:
             # The pull is over: it expired (408) or reached its size (409), or the consumer is gone.
             status = headers or b""

@@ -4,23 +4,24 @@ import asyncio
 import contextlib
 import re
 import secrets
-import time
 from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 import nats.errors
 from nats.aio.subscription import Subscription
-from nats.js.errors import ServiceUnavailableError
 
+from turnlog import clock
+from turnlog.core.access import Gone
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
-from turnlog.core.events import Facts, Frames, Record
-from turnlog.errors import TurnlogError, Unavailable
+from turnlog.core.events import Erased, Facts, Frames, Record
+from turnlog.core.fold import is_tombstone
+from turnlog.errors import Unavailable
 from turnlog.log import codec, objects, streams
-from turnlog.log.broker import Broker, checked, reaching_nats
+from turnlog.log.broker import Broker, checked
 from turnlog.log.cursor import Cursor, Message
-from turnlog.settings import START_PATIENCE
+from turnlog.nats_options import NatsOptions
 
 # One server's code for a failed compare-and-swap, and a cluster's.
 _WRONG_SEQUENCE = (10071, 10164)
@@ -39,11 +40,9 @@ class Log:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(
-        cls, url: str, partitions: int = streams.DEFAULT_PARTITIONS
-    ) -> AsyncIterator["Log"]:
-        async with Broker.open(url) as broker:
-            yield cls(broker, await _ensure_streams(broker, partitions))
+    async def open(cls, url: str, options: NatsOptions | None = None) -> AsyncIterator["Log"]:
+        async with Broker.open(url, options) as broker:
+            yield cls(broker, await streams.ensure(broker))
 
     def of(self, address: Address) -> "ConversationLog":
         return ConversationLog(self, address)
@@ -89,7 +88,18 @@ class ConversationLog:
 
     @property
     def files(self) -> objects.Files:
-        return objects.Files(self._log.broker, self.address)
+        return objects.Files(self._log.broker, self.address, self._store)
+
+    async def _store(self, name: str, data: bytes) -> None:
+        """Raises Gone if the conversation is erased. No compare-and-swap guards an object."""
+        if await self.tombstone():
+            raise Gone
+        try:
+            await objects.put(self._log.broker, name, data)
+        finally:
+            if await self.tombstone():
+                # Any record after the tombstone brings the eraser back.
+                await self.append_frames(Frames(0, clock.now(), 0, 0, b""))
 
     async def _pack(self, record: Record, inert: bool = False) -> bytes:
         broker = self._log.broker
@@ -97,7 +107,7 @@ class ConversationLog:
         if len(body) < min(broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM:
             return codec.pack(fields, body)
         name = f"{self._tokens}.{secrets.token_hex(12)}"
-        await objects.put(broker, name, body)
+        await self._store(name, body)
         return codec.pack(fields, stored_as=name.encode())
 
     async def append(self, record: Facts, expected: int, *, inert: bool = False) -> int | None:
@@ -130,7 +140,23 @@ class ConversationLog:
 
     async def last_facts(self) -> tuple[int, str]:
         """The sequence and id of the last record of facts; (0, "") if there is none."""
-        return _identity(await self._log.get(self.partition, last_by_subj=self._facts))
+        return (await self.end())[0]
+
+    async def tombstone(self) -> Facts | None:
+        return (await self.end())[1]
+
+    async def end(self) -> tuple[tuple[int, str], Facts | None]:
+        """`last_facts` and `tombstone`, for one question to NATS."""
+        last = await self._log.get(self.partition, last_by_subj=self._facts)
+        return _identity(last), codec.tombstone(last.seq, last.data) if last else None
+
+    async def bury(self, writer: str, erased: Erased) -> Facts:
+        """Append a tombstone, whatever is there and whether or not it folds. Returns the first."""
+        while True:
+            (seq, _), tombstone = await self.end()
+            if tombstone:
+                return tombstone
+            await self.append(Facts(0, clock.now(), writer, secrets.token_hex(8), (erased,)), seq)
 
     async def facts_after(self, seq: int) -> tuple[int, str]:
         return _identity(await self._log.get(self.partition, seq=seq + 1, next_by_subj=self._facts))
@@ -151,7 +177,7 @@ class ConversationLog:
                 if messages:
                     after = messages[-1].seq
                     yield [await self._log.record(seq, data) for seq, _, data in messages]
-                elif not cursor.pending and await self.last_seq() < reach:
+                elif await self.last_seq() < reach:
                     return
 
     async def last_seq(self) -> int:
@@ -159,11 +185,15 @@ class ConversationLog:
         return max(facts, frames)
 
     async def read(self, after: int = 0, until: int | None = None) -> list[Record]:
-        """The records after `after`, up to and including `until` or the last."""
+        """The records after `after`, up to and including `until` or the last.
+
+        If a tombstone is among them, it comes alone.
+        """
         reach = await self.last_seq()
         reach = reach if until is None else min(until, reach)
         records = [record async for batch in self.batches(after, reach) for record in batch]
-        return [record for record in records if record.seq <= reach]
+        records = [record for record in records if record.seq <= reach]
+        return [*filter(is_tombstone, records)] or records
 
     async def subscribe(self, receive: Callable[[int, int, bytes], None]) -> Subscription:
         """Hear of each stored record: its sequence, its subject's previous one, and its bytes.
@@ -177,20 +207,6 @@ class ConversationLog:
 
         subject = streams.subject(self.partition, f"{self._tokens}.*", live=True)
         return await self._log.broker.subscribe(subject, on_message)
-
-
-async def _ensure_streams(broker: Broker, partitions: int) -> int:
-    """One slow answer from a busy server must not stop a service from starting."""
-    deadline = time.monotonic() + START_PATIENCE
-    with reaching_nats():
-        while True:
-            try:
-                return await streams.ensure(broker.js, partitions)
-            except ServiceUnavailableError as error:
-                raise TurnlogError("NATS has no JetStream. Start it with -js.") from error
-            except TimeoutError:
-                if time.monotonic() > deadline:
-                    raise
 
 
 def _identity(message: Message | None) -> tuple[int, str]:

@@ -1,15 +1,24 @@
 """The names and settings of the log's streams. They are stored data."""
 
+import asyncio
+import re
+import time
+from typing import Any
 from zlib import crc32
 
-from nats.js import JetStreamContext, api
-from nats.js.errors import BadRequestError, NotFoundError
-
 from turnlog.core.address import Address
+from turnlog.errors import TurnlogError, Unavailable
+from turnlog.log.broker import Broker
+from turnlog.settings import START_PATIENCE
 
 DEFAULT_PARTITIONS = 4
 OBJECTS = "TURNLOG_OBJECTS"
-_NAME_IN_USE = 10058
+
+Config = dict[str, Any]
+
+_NO_STREAM = 10059
+# A cluster that starts with us has to hold its elections.
+_CLUSTER_PATIENCE = 30.0
 
 
 def name(partition: int) -> str:
@@ -33,37 +42,76 @@ def address_of(subject: str) -> Address:
     return Address(*subject.split(".")[3:5])
 
 
-async def ensure(js: JetStreamContext, partitions: int) -> int:
+def partitions_in(config: Config) -> int | None:
+    """How many partitions there were when this one was created."""
+    found = re.fullmatch(r"turnlog partition \d+ of ([1-9]\d*)", config.get("description", ""))
+    return int(found[1]) if found else None
+
+
+def partition_config(partition: int, of: int) -> Config:
+    everything = subject(partition, ">")
+    return {
+        # NATS 2.9 has no stream metadata.
+        "description": f"turnlog partition {partition} of {of}",
+        "subjects": [everything],
+        "discard": "new",
+        # Newer servers read "no limit" as 1,000, and each read of the log makes a consumer.
+        "max_consumers": 100_000,
+        "republish": {"src": everything, "dest": subject(partition, ">", live=True)},
+    }
+
+
+async def ensure(broker: Broker) -> int:
     """Create what is missing. Returns the number of partitions, which the first stream fixes."""
-    first = await _ensure_stream(js, 0, partitions)
-    partitions = int((first.description or "").rpartition(" ")[2])
+    if not (broker.in_cluster or broker.nc._server_info.get("jetstream")):
+        raise TurnlogError("NATS has no JetStream. Start it with -js.")
+    if broker.replicas > 1 and not broker.in_cluster:
+        raise TurnlogError(
+            f"TURNLOG_REPLICAS is {broker.replicas}, and NATS is a single server. "
+            "Unset it, or connect to a cluster."
+        )
+    deadline = time.monotonic() + (_CLUSTER_PATIENCE if broker.in_cluster else START_PATIENCE)
+    while True:
+        try:
+            return await _ensure_log(broker)
+        except Unavailable:
+            # There may be no leader yet, or too few nodes, or another process was first.
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.1)
+
+
+async def _ensure_log(broker: Broker) -> int:
+    wanted = broker.options.partitions or DEFAULT_PARTITIONS
+    partitions = partitions_in(await ensure_stream(broker, name(0), partition_config(0, wanted)))
+    if not partitions:
+        raise TurnlogError(
+            f"The description of the stream {name(0)} must be 'turnlog partition 0 of N', "
+            "where N is the number of partitions. Set it with `nats stream edit`."
+        )
     for partition in range(1, partitions):
-        await _ensure_stream(js, partition, partitions)
-    try:
-        await js.object_store(OBJECTS)
-    except NotFoundError:
-        await js.create_object_store(OBJECTS, api.ObjectStoreConfig(storage=api.StorageType.FILE))
+        await ensure_stream(broker, name(partition), partition_config(partition, partitions))
+    await ensure_bucket(broker, OBJECTS)
     return partitions
 
 
-async def _ensure_stream(js: JetStreamContext, partition: int, of: int) -> api.StreamConfig:
-    config = api.StreamConfig(
-        name=name(partition),
-        # NATS 2.9 has no stream metadata.
-        description=f"turnlog partition {partition} of {of}",
-        subjects=[subject(partition, ">")],
-        storage=api.StorageType.FILE,
-        discard=api.DiscardPolicy.NEW,
-        # Newer servers read "no limit" as 1,000, and each read of the log makes a consumer.
-        max_consumers=100_000,
-        republish=api.RePublish(subject(partition, ">"), subject(partition, ">", live=True)),
-    )
-    try:
-        return (await js.stream_info(name(partition))).config
-    except NotFoundError:
-        try:
-            return (await js.add_stream(config)).config
-        except BadRequestError as error:
-            if error.err_code != _NAME_IN_USE:
-                raise
-            return (await js.stream_info(name(partition))).config
+async def ensure_bucket(broker: Broker, bucket: str) -> Config:
+    """An object store is a stream of this shape."""
+    subjects = [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"]
+    config = {"discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
+    return await ensure_stream(broker, f"OBJ_{bucket}", {"subjects": subjects, **config})
+
+
+async def ensure_stream(broker: Broker, stream: str, config: Config) -> Config:
+    """The settings that it has: `config`, unless it exists. Every stream is created here."""
+    answer = await broker.api(f"STREAM.INFO.{stream}")
+    if answer.get("error", {}).get("err_code") == _NO_STREAM:
+        kept = {"name": stream, "storage": "file", "num_replicas": broker.replicas}
+        answer = await broker.api(f"STREAM.CREATE.{stream}", **kept, **config)
+    if error := answer.get("error"):
+        raise Unavailable(
+            f"NATS cannot provide the stream {stream} with {broker.replicas} replicas "
+            f"(TURNLOG_REPLICAS): {error.get('description')}"
+        )
+    found: Config = answer["config"]
+    return found

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib.resources import files
-from typing import Any
+from importlib.resources.abc import Traversable
+from typing import Any, TypeVar
 
 import asyncpg
 from asyncpg.pool import PoolConnectionProxy
@@ -15,7 +16,10 @@ from turnlog.settings import START_PATIENCE, without_credentials
 
 Connection = PoolConnectionProxy
 
+T = TypeVar("T")
+
 _MIGRATION_LOCK = 0x7475726E
+_CONNECT_SECONDS = 3
 _DOWN = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -26,6 +30,7 @@ _DOWN = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
+_AWAY = (Unavailable, *_DOWN)
 # The schema was dropped, as before a rebuild.
 _DROPPED = (
     asyncpg.UndefinedTableError,
@@ -42,35 +47,74 @@ async def _leave_as_is(connection: object) -> None:
     """We set nothing on a session, so the pool's reset would be a wasted round trip."""
 
 
+async def _is_pooled(url: str) -> bool:
+    """A pooler, such as PgBouncer, greets a client with a process id that it has made up."""
+    connection = await asyncpg.connect(url, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+    try:
+        pid: int = await connection.fetchval("select pg_backend_pid()", timeout=_CONNECT_SECONDS)
+        return pid != connection.get_server_pid()
+    finally:
+        connection.terminate()
+
+
+async def _patiently(url: str, step: Callable[[], Awaitable[T]]) -> T:
+    """A step of starting, which waits for a server that is itself starting."""
+    deadline = time.monotonic() + START_PATIENCE
+    while True:
+        try:
+            return await step()
+        except (*_AWAY, asyncpg.PostgresError, asyncpg.InterfaceError, ValueError) as error:
+            if not isinstance(error, _AWAY) or time.monotonic() > deadline:
+                raise TurnlogError(
+                    f"Cannot use Postgres at {without_credentials(url)} (TURNLOG_DATABASE_URL): "
+                    f"{str(error.__cause__ or error) or 'no answer'}"
+                ) from error
+            await asyncio.sleep(0.2)
+
+
+def _scripts() -> list[Traversable]:
+    return sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda f: f.name)
+
+
+async def pending_migrations(connection: Connection) -> list[Traversable]:
+    done = set()
+    if await connection.fetchval("select to_regclass('turnlog.migrations')"):
+        done = {row[0] for row in await connection.fetch("select name from turnlog.migrations")}
+    if newer := done - {script.name for script in _scripts()}:
+        raise TurnlogError(f"A newer turnlog has migrated this database: {min(newer)}.")
+    return [script for script in _scripts() if script.name not in done]
+
+
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
-        self._pool = pool
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", *, pooled: bool) -> None:
+        self._pool, self.pooled = pool, pooled
         # Whether the last query got an answer. Who can do without Postgres need not wait for it.
         self.answering = True
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator["Database"]:
-        pool = asyncpg.create_pool(url, min_size=0, max_size=10, timeout=3, reset=_leave_as_is)
-        database = cls(await pool)
-        try:
-            await database._start(url)
+        async with cls.open_unmigrated(url) as database:
+            await _patiently(url, database.migrate)
             yield database
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open_unmigrated(cls, url: str) -> AsyncIterator["Database"]:
+        pooled = await _patiently(url, lambda: _is_pooled(url))
+        pool = await asyncpg.create_pool(
+            url,
+            min_size=0,
+            max_size=10,
+            timeout=_CONNECT_SECONDS,
+            reset=_leave_as_is,
+            # A prepared statement stays with a session, and a pooler lends another each time.
+            statement_cache_size=0 if pooled else 100,
+        )
+        try:
+            yield cls(pool, pooled=pooled)
         finally:
             pool.terminate()
-
-    async def _start(self, url: str) -> None:
-        deadline = time.monotonic() + START_PATIENCE
-        while True:
-            try:
-                return await self.migrate()
-            except (Unavailable, asyncpg.PostgresError, ValueError) as error:
-                if not isinstance(error, Unavailable) or time.monotonic() > deadline:
-                    raise TurnlogError(
-                        f"Cannot use Postgres at {without_credentials(url)} "
-                        f"(TURNLOG_DATABASE_URL): {error.__cause__ or error}"
-                    ) from error
-                await asyncio.sleep(0.2)
 
     @contextlib.asynccontextmanager
     async def connection(self, timeout: float | None = 30) -> AsyncIterator[Connection]:
@@ -100,7 +144,6 @@ class Database:
             return await connection.fetch(query, *args)
 
     async def migrate(self) -> None:
-        scripts = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda f: f.name)
         async with self.connection(None) as connection, connection.transaction():
             await connection.execute("select pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
             if not await connection.fetchval("select to_regclass('turnlog.migrations')"):
@@ -108,15 +151,9 @@ class Database:
                     "create schema if not exists turnlog;"
                     "create table turnlog.migrations (name text primary key)"
                 )
-            done = {row[0] for row in await connection.fetch("select name from turnlog.migrations")}
-            if newer := done - {script.name for script in scripts}:
-                raise TurnlogError(f"A newer turnlog has migrated this database: {min(newer)}.")
-            for script in scripts:
-                if script.name not in done:
-                    await connection.execute(script.read_text())
-                    await connection.execute(
-                        "insert into turnlog.migrations values ($1)", script.name
-                    )
-        if len(done) < len(scripts):
+            for script in (pending := await pending_migrations(connection)):
+                await connection.execute(script.read_text())
+                await connection.execute("insert into turnlog.migrations values ($1)", script.name)
+        if pending:
             # They remember the row types of the tables as they were.
             await self._pool.expire_connections()

@@ -90,6 +90,7 @@ def _print_findings(report: "Report") -> None:
 @contextlib.asynccontextmanager
 async def _servers() -> AsyncIterator[tuple["Log", "Database"]]:
     from turnlog.log.log import Log
+    from turnlog.nats_options import NatsOptions
     from turnlog.settings import required
     from turnlog.store.database import Database
     from turnlog_services.logs import configure_logs
@@ -97,7 +98,8 @@ async def _servers() -> AsyncIterator[tuple["Log", "Database"]]:
     configure_logs(json=False)
     settings = environment()
     nats, postgres = (required(f"TURNLOG_{name}_URL", settings) for name in ("NATS", "DATABASE"))
-    async with Log.open(nats) as log, Database.open(postgres) as database:
+    options = NatsOptions.from_env(settings)
+    async with Log.open(nats, options) as log, Database.open(postgres) as database:
         yield log, database
 
 
