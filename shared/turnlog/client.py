@@ -265,6 +265,23 @@ class Client(Connection):
         query = {"id": id, "from": format, "user": user, "agent": agent}
         return await self.request("POST", "/v1/imports", wire.Copied, data, **query)
 
+    async def erase(self, conversation: str) -> None:
+        """Erase it and its forks, for good. Returns once everything has been overwritten.
+
+        After `patience` seconds it raises Unavailable, and the erasure goes on without us.
+        """
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + self._patience
+        while True:
+            async with self.open("DELETE", _path(conversation)) as response:
+                if response.status != 202:
+                    return
+            if loop.time() >= give_up_at:
+                raise Unavailable(
+                    f"Nobody can read {conversation} any more, but its records are not all "
+                    "overwritten yet. A projector does that. Erase it again to wait for the end."
+                )
+
     async def explain(self, conversation: str) -> Explanation:
         """What backs the identifiers, amounts and dates in each answer."""
         return await self.request("GET", _path(conversation, "explanation"), Explanation)

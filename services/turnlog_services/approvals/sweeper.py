@@ -11,6 +11,7 @@ from turnlog import clock, wire
 from turnlog.app import vetting
 from turnlog.app.app import App
 from turnlog.core import calls, runs, show
+from turnlog.core.access import Gone
 from turnlog.core.address import Address
 from turnlog.core.decide import Command
 from turnlog.core.events import CallFailed
@@ -31,7 +32,9 @@ async def sweep_overdue(conversations: Conversations) -> None:
         addresses: list[Address] = []
         with contextlib.suppress(Unavailable):
             addresses = await queries.overdue(database, clock.now(), _PAGE)
-        await asyncio.gather(*(_try(conversations, address, runs.sweep) for address in addresses))
+        await asyncio.gather(
+            *(attempt(conversations, address, runs.sweep) for address in addresses)
+        )
         await asyncio.sleep(_INTERVAL if len(addresses) < _PAGE else 0.1)
 
 
@@ -61,13 +64,13 @@ def _withdraw(
     if not isinstance(checked, CallFailed):
         return None
     command = partial(calls.withdraw, failure=checked, only="awaiting_approval")
-    return _try(conversations, Address(call.tenant, call.conversation), command)
+    return attempt(conversations, Address(call.tenant, call.conversation), command)
 
 
-async def _try(conversations: Conversations, address: Address, command: Command) -> None:
+async def attempt(conversations: Conversations, address: Address, command: Command) -> None:
     try:
         await conversations.execute(address, WRITER, command)
-    except Unavailable:
+    except (Unavailable, Gone):
         pass  # The next sweep, or the check before dispatch, comes back to it.
     except TurnlogError as error:
         logger.error("sweep_failed", conversation=address.conversation, error=str(error))

@@ -16,6 +16,7 @@ from turnlog.app.tools import OutcomeUnknown, Tool
 from turnlog.attachment import Attachment
 from turnlog.core import calls, files, jsontext
 from turnlog.core import events as e
+from turnlog.core.access import Gone
 from turnlog.core.conversation import Conversation
 from turnlog.core.decide import Command
 from turnlog.core.lifecycle import Reason
@@ -114,8 +115,9 @@ class Attempt:
 
     async def _settle(self, command: Command) -> None:
         self._stopped.cancel()
-        # However long NATS is away, an outcome that we know is worth more than "unknown".
-        await self._replica.execute(WRITER, command, math.inf)
+        with contextlib.suppress(Gone):
+            # However long NATS is away, an outcome that we know is worth more than "unknown".
+            await self._replica.execute(WRITER, command, math.inf)
 
     def _on_change(self) -> None:
         c = self._replica.conversation

@@ -52,7 +52,7 @@ class Dispatcher:
                     await asyncio.wait(self._stragglers)
 
     async def _handle(self, delivery: Delivery) -> bool:
-        async with self._conversations.hold(delivery.address) as replica:
+        async with self._conversations.work_on(delivery.address) as replica:
             await replica.reach_for_work(delivery.seq)
             work = [
                 self._see_through(replica, delivery, f.call, getattr(f, "attempt", 1))
@@ -61,10 +61,11 @@ class Dispatcher:
             ]
             # One call's trouble must not let go of the delivery while another's tool runs.
             outcomes = await asyncio.gather(*work, return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        return all(outcomes)
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+            return all(outcomes)
+        return True
 
     async def _see_through(
         self, replica: Replica, delivery: Delivery, id: str, attempt: int
@@ -124,5 +125,5 @@ class Dispatcher:
         with permit:
             command = await running.late_outcome()
         if command:
-            async with self._conversations.hold(running.address) as replica:
+            async with self._conversations.work_on(running.address) as replica:
                 await replica.execute(WRITER, command, math.inf)

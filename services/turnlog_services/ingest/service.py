@@ -79,7 +79,7 @@ class Ingest:
 
     async def _handle(self, delivery: Delivery) -> bool:
         (request,) = (fact for fact in delivery.facts if isinstance(fact, e.TurnRequested))
-        async with self._conversations.hold(delivery.address) as replica:
+        async with self._conversations.work_on(delivery.address) as replica:
             while True:
                 await replica.reach_for_work(delivery.seq)
                 turn = replica.conversation.open_turn
@@ -95,6 +95,7 @@ class Ingest:
                     )
                 else:
                     return False
+        return True
 
     async def _take_turn(self, replica: Replica, request: e.TurnRequested) -> None:
         c = replica.conversation

@@ -63,9 +63,19 @@ def runs(c: Conversation, call: Call, user: User) -> bool:
     return call.waits_for in owner_names(user)
 
 
+_HIDDEN = "There is no such conversation, or it is not yours."
+
+
+class Gone(NotFound):
+    """The conversation is erased. To a caller it is like one that they may not know of."""
+
+    def __init__(self) -> None:
+        super().__init__(_HIDDEN)
+
+
 def hidden() -> NotFound:
     """One answer for what does not exist and what the caller may not know of."""
-    return NotFound("There is no such conversation, or it is not yours.")
+    return NotFound(_HIDDEN)
 
 
 def audience(c: Conversation, user: User) -> Audience:

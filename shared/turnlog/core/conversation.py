@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from turnlog.core import lifecycle
-from turnlog.core.events import File, Forked, Origin, TurnRequested
+from turnlog.core.events import Erased, File, Forked, Origin, TurnRequested
 from turnlog.core.items import Block, Call, Item, Run, Transition, Turn
 from turnlog.core.lifecycle import Reason, State
 from turnlog.errors import NotFound, TurnlogError
@@ -31,6 +31,8 @@ class Head(Struct, omit_defaults=True):
     imported_runs: int = 0
     fork: Forked | None = None
     held_until: int | None = None
+    # With it, the conversation has no items.
+    erased: Erased | None = None
 
     @property
     def proxied(self) -> bool:

@@ -7,6 +7,7 @@ facts have set, and raise a `Refusal` for what is not allowed. No facts means no
 from collections.abc import Callable
 
 from turnlog.core import events as e
+from turnlog.core.access import Gone
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Run
 
@@ -18,7 +19,11 @@ MAX_ATTEMPTS = 3
 def decide(c: Conversation, command: Command, now: int) -> list[e.Fact]:
     """The command's facts and what follows from them. One record holds both, so no crash can
     leave a run that nobody will carry on."""
+    if c.head.erased:
+        raise Gone
     facts = command(c, now)
+    if facts and isinstance(facts[0], e.Erased):
+        return facts
     if c.head.proxied or (facts and isinstance(facts[0], e.ProxyHeld)):
         # Its program carries it on.
         return facts

@@ -315,6 +315,8 @@ class CopyStarted(BaseFact, frozen=True):
     origin: Origin
     by: str
     digest: str
+    # The conversation that a fork is made from, and is erased with.
+    of: str | None = None
 
 
 class CopyEnded(BaseFact, frozen=True):
@@ -348,6 +350,17 @@ class Forked(BaseFact, frozen=True):
     recorded: tuple[Recorded, ...] = ()
 
 
+class Erased(BaseFact, frozen=True):
+    """The tombstone: alone in its record, the last fact, and all that stays of the conversation.
+
+    One that subscribers cannot know of, such as a fork, has no `user` and no `agent`.
+    """
+
+    by: str
+    user: str | None = None
+    agent: str | None = None
+
+
 Fact = (
     MessageReceived
     | RetryReceived
@@ -373,6 +386,7 @@ Fact = (
     | CopyStarted
     | CopyEnded
     | Forked
+    | Erased
 )
 Settlement = CallSucceeded | CallFailed | CallCancelled
 

@@ -33,6 +33,8 @@ def evolve(c: Conversation, record: e.Facts, recall: Recall) -> None:
             recall(c, fact.response, offset)
         elif isinstance(fact, e.ProxyHeld):
             head.held_until = fact.until
+        elif isinstance(fact, e.Erased):
+            raise Unfoldable("a tombstone shares its record")
         else:
             _evolve_run(c, fact, offset)
     if run := c.active:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from turnlog.core import frames
 from turnlog.core.assembly import Assembly, Ending, OpenReader, Reader
-from turnlog.core.conversation import Conversation, Unfoldable
-from turnlog.core.events import Facts, Frames, Record, TurnEnded
+from turnlog.core.conversation import Conversation, Head, Unfoldable
+from turnlog.core.events import Erased, Facts, Frames, Record, TurnEnded
 from turnlog.core.evolve import evolve
 from turnlog.core.items import Turn
 
@@ -74,6 +74,11 @@ class Fold:
 
     def _evolve(self, record: Facts) -> None:
         c = self.conversation
+        if c.head.erased:
+            raise Unfoldable("it follows a tombstone")
+        if is_tombstone(record):
+            self.conversation, self._reader = Conversation(erased_head(record)), None
+            return
         turn = c.open_turn
         if turn and any(isinstance(fact, TurnEnded) for fact in record.facts):
             c.head.seq, c.head.at = record.seq, record.at
@@ -94,6 +99,16 @@ class Fold:
         ending = _close(reader, self.conversation, turn)
         if ending.usage:
             turn.usage = replace(ending.usage, partial=ending.status == "failed")
+
+
+def is_tombstone(record: Record) -> bool:
+    return isinstance(record, Facts) and [*map(type, record.facts)] == [Erased]
+
+
+def erased_head(tombstone: Facts) -> Head:
+    (erased,) = tombstone.facts
+    assert isinstance(erased, Erased)
+    return Head(tombstone.seq, tombstone.at, tombstone.seq, tombstone.id, erased=erased)
 
 
 def _close(reader: Reader, c: Conversation, turn: Turn) -> Ending:

@@ -238,6 +238,10 @@ class Call(Block, kw_only=True, tag="call"):
         return self.started and not (self.policy and self.policy.read_only)
 
     @property
+    def unresolved(self) -> bool:
+        return self.may_have_run and not (self.resolutions or self.copied)
+
+    @property
     def due_at(self) -> int | None:
         """Its deadline, while it waits for an approval or for an outside result."""
         if self.state == "awaiting_approval" and self.approval:

@@ -71,6 +71,16 @@ class Conversations:
                 while len(self._idle) > _IDLE_COUNT or self._idle_bytes > _IDLE_BYTES:
                     await self._drop(next(iter(self._idle)))
 
+    @contextlib.asynccontextmanager
+    async def work_on(self, address: Address) -> AsyncIterator[Replica]:
+        """As `hold`, for a worker. If the conversation is erased under it, it has nothing to do."""
+        async with self.hold(address) as replica:
+            try:
+                yield replica
+            except Exception:
+                if not (replica.conversation.head.erased or await replica.log.tombstone()):
+                    raise
+
     async def execute(self, address: Address, writer: str, command: Command) -> Facts | None:
         async with self.hold(address) as replica:
             return await replica.execute(writer, command)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable
 
 from turnlog import clock
 from turnlog.core import frames
+from turnlog.core.access import Gone
 from turnlog.core.events import Frames
 from turnlog.errors import TooLarge, TurnlogError, Unavailable
 from turnlog.live.pacer import Pacer
@@ -102,7 +103,7 @@ class FrameWriter:
         self.count += len(frames.split(data))
         try:
             await self._replica.log.send_frames(self._in_flight)
-        except Unavailable:
+        except (Unavailable, Gone):
             return  # `nudge` comes back to it.
 
     async def _drain(self) -> None:

@@ -20,7 +20,7 @@ from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.decide import Command, decide
 from turnlog.core.events import Facts, Frames, Record, TurnEnded
-from turnlog.core.fold import Fold
+from turnlog.core.fold import Fold, is_tombstone
 from turnlog.errors import Refusal, TurnlogError, Unavailable
 from turnlog.log import codec
 from turnlog.log.log import ConversationLog, Log
@@ -95,14 +95,16 @@ class Replica:
             return record.turn == len(c.turns) - 1 and record.first == frames
         if previous != c.head.facts_seq:
             return False
+        if is_tombstone(record):
+            return True
         # Facts and frames are chained apart. Only a count of frames shows that none is missing.
         ended = record.facts[0]
         return c.open_turn is None or (isinstance(ended, TurnEnded) and ended.frames == frames)
 
     def _knows(self, record: Record) -> bool:
         c = self.conversation
-        if isinstance(record, Facts):
-            return record.seq <= c.head.facts_seq
+        if c.head.erased or isinstance(record, Facts):
+            return bool(c.head.erased) or record.seq <= c.head.facts_seq
         last = len(c.turns) - 1
         return record.turn < last or (record.turn == last and record.first < self.fold.frames)
 
@@ -149,7 +151,19 @@ class Replica:
         await self.reach(seq)
 
     async def _catch_up(self) -> None:
-        last = await self.log.last_facts()
+        if self.conversation.head.erased:
+            return  # For good, even if the log is put back to an earlier copy.
+        last, tombstone = await self.log.end()
+        if tombstone is None:
+            try:
+                return await self._read_on(last)
+            except Unfoldable:
+                # Its records may have been erased under the read.
+                if (tombstone := await self.log.tombstone()) is None:
+                    raise
+        self.fold, self.size = Fold(open_reader).resume([tombstone]), 0
+
+    async def _read_on(self, last: tuple[int, str]) -> None:
         head = self.conversation.head
         if (head.seq or not last[0]) and await self._extend(self.fold, head.seq, last):
             return
@@ -175,7 +189,7 @@ class Replica:
         """Apply the log's tail. False if the log does not go on from this state."""
         head = fold.conversation.head
         ours = head.facts_seq, head.facts_id
-        if last == ours and fold.conversation.open_turn is None:
+        if head.erased or (last == ours and fold.conversation.open_turn is None):
             return True
         if last != ours:
             after = max(min(after, head.facts_seq - 1), 0)
@@ -281,7 +295,8 @@ class Replica:
         return self._told(record)
 
     def _told(self, record: Facts) -> Facts:
-        if self.conversation.head.facts_seq >= record.seq:
+        head = self.conversation.head
+        if head.facts_seq >= record.seq and not head.erased:
             self._sources.appended(self.log.address, self.conversation, record)
         return record
 

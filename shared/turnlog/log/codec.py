@@ -5,7 +5,7 @@
 
 The first field is the format version. `<object>` is `-`, or the name under which the body lies in
 the object store. `<roles>` lists the workers that the record has work for, so that others can skip
-it unread.
+it unread. A tombstone has `erased` there.
 """
 
 from typing import Literal
@@ -14,6 +14,7 @@ import msgspec
 
 from turnlog.core import events as e
 from turnlog.core.conversation import Unfoldable
+from turnlog.core.fold import is_tombstone
 
 VERSION = b"1"
 INLINE = b"-"
@@ -39,7 +40,7 @@ def encode(record: e.Record, *, inert: bool = False) -> tuple[bytes, bytes]:
     if isinstance(record, e.Frames):
         return b"%d %d %d" % (record.at, record.turn, record.first), record.data
     wanted = {role for fact in record.facts if (role := role_for(fact)) and not inert}
-    roles = ",".join(sorted(wanted)) or "-"
+    roles = "erased" if is_tombstone(record) else ",".join(sorted(wanted)) or "-"
     return f"{record.at} {record.id} {record.writer} {roles}".encode(), _encode(record.facts)
 
 
@@ -54,6 +55,12 @@ def first_line(message: bytes) -> bytes:
 
 def has_work(message: bytes, role: Role) -> bool:
     return role.encode() in first_line(message).rpartition(b" ")[2]
+
+
+def tombstone(seq: int, message: bytes) -> e.Facts | None:
+    """The record, if it is one. No other is decoded."""
+    record = decode(seq, message) if first_line(message).endswith(b" erased") else None
+    return record if isinstance(record, e.Facts) else None
 
 
 def facts_id(message: bytes) -> str:

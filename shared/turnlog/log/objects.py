@@ -1,22 +1,63 @@
-"""The object store: bodies that are too large for a message, and a conversation's files."""
+"""The object store: bodies that are too large for a message, and a conversation's files.
+
+The format is that of NATS's object store. But a name starts with `<tenant>.<conversation>.`, and
+so does the subject of its chunks, by which an erasure finds them, even those of a broken upload.
+"""
 
 import asyncio
 import contextlib
+import hashlib
 import io
-from collections.abc import Iterable, Mapping
+import secrets
+from base64 import urlsafe_b64encode
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
+import msgspec
 from nats.js.errors import NotFoundError
 from nats.js.object_store import ObjectStore
 
 from turnlog.core.address import Address
 from turnlog.errors import NotFound
 from turnlog.log import streams
-from turnlog.log.broker import Broker, reaching_nats
+from turnlog.log.broker import Broker, checked, reaching_nats
+
+_CHUNK, _HEADER_ROOM = 128 << 10, 1024
 
 
-async def put(broker: Broker, name: str, data: bytes) -> None:
-    with reaching_nats():
-        await (await broker.js.object_store(streams.OBJECTS)).put(name, data)
+def stream_of(bucket: str) -> str:
+    return f"OBJ_{bucket}"
+
+
+def chunks_subject(bucket: str, upload: str) -> str:
+    return f"$O.{bucket}.C.{upload}"
+
+
+def described_at(bucket: str, chunks: str) -> str:
+    """The subject of an object's description, from that of its chunks."""
+    name = chunks.removeprefix(chunks_subject(bucket, "")).rpartition(".")[0]
+    return f"$O.{bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
+
+
+async def put(broker: Broker, name: str, data: bytes, bucket: str = streams.OBJECTS) -> None:
+    """An earlier object of that name is not purged, which would put it out of an erasure's reach."""
+    upload, size = (
+        f"{name}.{secrets.token_hex(6)}",
+        min(_CHUNK, broker.nc.max_payload - _HEADER_ROOM),
+    )
+    subject, starts = chunks_subject(bucket, upload), range(0, len(data), size)
+    digest = hashlib.sha256()
+    for start in starts:
+        digest.update(chunk := data[start : start + size])
+        checked(await broker.request(subject, chunk))
+    description = {
+        "name": name,
+        "bucket": bucket,
+        "nuid": upload,
+        "size": len(data),
+        "chunks": len(starts),
+        "digest": f"SHA-256={urlsafe_b64encode(digest.digest()).decode()}",
+    }
+    checked(await broker.request(described_at(bucket, subject), msgspec.json.encode(description)))
 
 
 async def read(store: ObjectStore, name: str) -> bytes:
@@ -36,15 +77,17 @@ async def get(broker: Broker, name: str) -> bytes | None:
 class Files:
     """One conversation's files, by their hash."""
 
-    def __init__(self, broker: Broker, address: Address) -> None:
-        self._broker = broker
+    def __init__(
+        self, broker: Broker, address: Address, store: Callable[[str, bytes], Awaitable[None]]
+    ) -> None:
+        self._broker, self._store = broker, store
         self._prefix = f"{address.tenant}.{address.conversation}.file."
 
     async def put(self, contents: Mapping[str, bytes]) -> None:
         """Before the fact that names them is appended."""
         for id, data in contents.items():
             if not await self._has(id):
-                await put(self._broker, self._prefix + id, data)
+                await self._store(self._prefix + id, data)
 
     async def _has(self, id: str) -> bool:
         with reaching_nats():
