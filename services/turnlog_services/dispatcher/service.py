@@ -18,6 +18,7 @@ from turnlog.live.replica import Replica
 from turnlog.log.work import Delivery, NotYet, WorkFeed
 from turnlog.settings import Settings
 from turnlog_services.dispatcher.attempt import WRITER, Attempt
+from turnlog_services.dispatcher.permits import Permits
 
 # Calls that wait for their tool's concurrency limit hold a slot too.
 SLOTS = 10_000
@@ -31,7 +32,7 @@ class Dispatcher:
         log = conversations.sources.log
         self.feed = WorkFeed(log, "dispatcher", worker, settings.lease_seconds, SLOTS)
         # By declaration, so that agents which share a tool share its limit.
-        self._limits: dict[int, asyncio.Semaphore] = {}
+        self._limits: dict[int, Permits] = {}
         self._stragglers: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
@@ -100,7 +101,7 @@ class Dispatcher:
         tool, args = checked
         with contextlib.ExitStack() as permit:
             if limit := self._limit(tool):
-                await limit.acquire()
+                await limit.acquire(replica.log.address.tenant)
                 permit.callback(limit.release)
             if self.feed.draining:
                 raise NotYet(0)
@@ -114,10 +115,10 @@ class Dispatcher:
                 self._stragglers.add(task)
                 task.add_done_callback(self._stragglers.discard)
 
-    def _limit(self, tool: Tool) -> asyncio.Semaphore | None:
+    def _limit(self, tool: Tool) -> Permits | None:
         options = tool.options
         if options.concurrency and id(options) not in self._limits:
-            self._limits[id(options)] = asyncio.Semaphore(options.concurrency)
+            self._limits[id(options)] = Permits(options.concurrency)
         return self._limits.get(id(options))
 
     async def _see_out(self, running: Attempt, permit: contextlib.ExitStack) -> None:
