@@ -20,6 +20,7 @@ from turnlog.core.access import Gone
 from turnlog.core.conversation import Conversation
 from turnlog.core.decide import Command
 from turnlog.core.lifecycle import Reason
+from turnlog.core.sizes import is_surely_over
 from turnlog.errors import ToolError, TurnlogError, Unavailable
 from turnlog.live.replica import Replica
 
@@ -42,12 +43,14 @@ def _storable(value: Any, limit: int, attached: list[Attachment]) -> Any:
         attached.append(found)
         return {"attached_file": found.file.name, "media_type": found.file.media_type}
 
-    if not (isinstance(value, str | bytes) and len(value) > limit):
+    if not is_surely_over(value, limit):
         # Cleaned first too, since Pydantic refuses half a surrogate pair in a key.
         value = to_jsonable_python(jsontext.clean(value), inf_nan_mode="strings", fallback=take_out)
-        value = jsontext.clean(value)
-        if len(jsontext.dumps(value)) <= limit:
-            return value
+        # Again, for what a model or a dataclass held.
+        if not is_surely_over(value, limit):
+            value = jsontext.clean(value)
+            if len(jsontext.dumps(value)) <= limit:
+                return value
     raise ValueError(f"it is larger than the limit of {limit} bytes")
 
 
