@@ -28,7 +28,7 @@ class _PacedStream(EventStream):
         async def paced(scope: Scope, receive: Receive, send: Send) -> None:
             async def send_and_pause(message: Message) -> None:
                 await send(message)
-                if message.get("more_body"):
+                if message["type"] == "http.response.body" and message["body"].endswith(b"\n\n"):
                     await asyncio.sleep(_FRAME_SECONDS)
 
             await stream(scope, receive, send_and_pause)

@@ -16,7 +16,13 @@ from turnlog_services.console import session
 from turnlog_services.console.rendering import ASSETS, ASSETS_VERSION, document
 from turnlog_services.console.scene import Scene
 from turnlog_services.console.transcript import Transcript, title
-from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest, describe, problem
+from turnlog_services.gateway.http import (
+    MAX_UPLOAD_BYTES,
+    REFUSAL_HEADERS,
+    ApiRequest,
+    describe,
+    problem,
+)
 
 
 class Entry(NamedTuple):
@@ -63,7 +69,8 @@ def _page(request: Request[Any, Any, Any], template: str, status: int, **values:
         all_tenants=user is not None and user.tenant == access.ALL_TENANTS,
         **values,
     )
-    return Response(str(html), status_code=status, media_type="text/html", headers=session.HEADERS)
+    headers = session.HEADERS | REFUSAL_HEADERS.get(status, {})
+    return Response(str(html), status_code=status, media_type="text/html", headers=headers)
 
 
 async def page(request: ApiRequest, template: str, **values: Any) -> Page:
