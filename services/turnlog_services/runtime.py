@@ -86,12 +86,14 @@ async def running(
         metrics = Metrics(app, conversations.sources, counts_rows="projector" in only)
         conversations.sources = conversations.sources._replace(appended=metrics.count)
         if "projector" in only:
+            from turnlog_services.projector.eraser import Eraser
             from turnlog_services.projector.service import Projector
 
             if tracing:
                 bookmarks = await service.open_bookmarks(log, database)
             lease, days = settings.lease_seconds, settings.changes_days
             await enter(Projector(log, database, worker, lease, changes_days=days).serving())
+            await enter(beside(Eraser(conversations.sources, worker).keep()))
             if tracing:
                 new_spans = partial(spans.Spans, app, tracing, ids)
                 await enter(
@@ -100,11 +102,13 @@ async def running(
                     ).serving()
                 )
         if "approvals" in only:
-            from turnlog_services.approvals import decisions, sweeper
+            from turnlog_services.approvals import decisions, retention, sweeper
 
             await enter(decisions.taking_decisions(conversations, app, settings))
             orphans = sweeper.withdraw_orphans(conversations, app, settings.lease_seconds)
             await enter(beside(sweeper.sweep_overdue(conversations), orphans))
+            if kept := settings.retention_days:
+                await enter(beside(retention.enforce(conversations, kept, settings.audit_days)))
         if "ingest" in only or "dispatcher" in only:
             host = await enter(Host.open(app))
             if tracing:

@@ -58,6 +58,9 @@ class Settings:
     idle_seconds: float = 120
     # How long the changes stream keeps a change.
     changes_days: float = CHANGES_DAYS
+    # How long an idle conversation is kept, and one with a decision. None is for ever.
+    retention_days: float | None = None
+    audit_days: float | None = None
     # The pages that may call the API from a browser.
     cors_origins: tuple[str, ...] = ()
     # Where the recording proxy sends requests.
@@ -82,6 +85,15 @@ class Settings:
         def count(name: str) -> int:
             return math.ceil(positive(name))
 
+        def period(name: str) -> float | None:
+            return positive(name) if environ.get(f"TURNLOG_{name.upper()}") else None
+
+        retention, audit = period("retention_days"), period("audit_days")
+        if audit and audit < (retention or math.inf):
+            raise TurnlogError(
+                "TURNLOG_AUDIT_DAYS needs a TURNLOG_RETENTION_DAYS that is no longer."
+            )
+
         def upstream(provider: str) -> str:
             own = f"proxy_{provider}_url"
             given = environ.get(f"TURNLOG_{own.upper()}")
@@ -101,6 +113,8 @@ class Settings:
             drain_seconds=positive("drain_seconds"),
             idle_seconds=positive("idle_seconds"),
             changes_days=positive("changes_days"),
+            retention_days=retention,
+            audit_days=audit,
             cors_origins=_origins(environ.get("TURNLOG_CORS_ORIGINS", "")),
             proxy_anthropic_url=upstream("anthropic"),
             proxy_openai_url=upstream("openai"),

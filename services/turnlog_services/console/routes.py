@@ -10,6 +10,7 @@ from turnlog_services.console import (
     actions,
     conversation,
     copies,
+    erasure,
     events,
     inquiries,
     lists,
@@ -37,7 +38,7 @@ async def sign_out(request: ApiRequest) -> Response[None]:
 
 
 def console() -> Router:
-    modules = (lists, conversation, events, actions, inquiries, copies, reports)
+    modules = (lists, conversation, events, actions, inquiries, copies, erasure, reports)
     handlers = [handler for module in modules for handler in module.HANDLERS]
     signed_in = Router("/", route_handlers=[*handlers, sign_out], guards=[session.require_session])
     return Router(

@@ -17,7 +17,7 @@ from turnlog.core.lifecycle import State
 from turnlog.errors import Invalid
 from turnlog.store.queries import CallFilter, ConversationFilter
 from turnlog_services.frontends import routes as frontends
-from turnlog_services.gateway import copies, evidence
+from turnlog_services.gateway import copies, erasure, evidence
 from turnlog_services.gateway.http import (
     MAX_UPLOAD_BYTES,
     SSE,
@@ -266,6 +266,7 @@ def v1() -> Router:
         list_agents,
         *evidence.HANDLERS,
         *copies.HANDLERS,
+        *erasure.HANDLERS,
         *frontends.HANDLERS,
     ]
     return Router(

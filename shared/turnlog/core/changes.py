@@ -10,7 +10,7 @@ from msgspec import Struct
 from turnlog.core import events as e
 from turnlog.core import show, view
 from turnlog.core.address import Address
-from turnlog.core.conversation import Conversation
+from turnlog.core.conversation import Conversation, Head
 from turnlog.core.items import Call, Item, Run, RunStatus, Turn, TurnStatus
 from turnlog.core.lifecycle import State
 
@@ -39,6 +39,15 @@ class Abridged(Change[dict[str, Any]]):
     object: str
 
 
+class ErasedConversation(Struct):
+    """`by` is whoever asked for it, or `retention`."""
+
+    id: str
+    by: str
+
+
+ERASED = "conversation.erased"
+
 # Each kind of change, and the type of its item.
 KINDS: dict[str, type[Struct]] = {
     **{f"run.{status}": view.Run for status in get_args(RunStatus)},
@@ -47,6 +56,7 @@ KINDS: dict[str, type[Struct]] = {
     "block.thinking": view.Thinking,
     "block.other": view.Other,
     **{f"call.{state}": view.Call for state in (*get_args(State), "resolved")},
+    ERASED: ErasedConversation,
 }
 
 # The order of the changes that one event causes.
@@ -167,6 +177,15 @@ class Observed(Conversation):
             )
             for offset, _, kind, key, run, item in noted
         ]
+
+
+def of_tombstone(address: Address, head: Head) -> list[Change[Any]]:
+    erased, tenant, id = head.erased, address.tenant, address.conversation
+    if erased is None or erased.user is None or erased.agent is None:
+        return []
+    about = _id(f"{tenant} {id} {ERASED} {head.facts_id}"), tenant, id, erased.user, erased.agent
+    item = ErasedConversation(id, erased.by)
+    return [Change(*about, head.seq, 0, show.moment(head.at), ERASED, item)]
 
 
 def _id(name: str) -> str:

@@ -7,10 +7,10 @@ conversation are as of the partition's checkpoint, which is what lets `verify` c
 import structlog
 
 from turnlog.core.address import Address
-from turnlog.core.changes import Observed
+from turnlog.core.changes import Observed, of_tombstone
 from turnlog.core.conversation import Conversation, Unfoldable
-from turnlog.core.events import Facts, MessageReceived, Record
-from turnlog.core.fold import Fold
+from turnlog.core.events import CopyStarted, Facts, MessageReceived, Record
+from turnlog.core.fold import Fold, erased_head, is_tombstone
 from turnlog.core.items import Call
 from turnlog.errors import Invalid
 from turnlog.log import codec, streams
@@ -21,7 +21,7 @@ from turnlog.providers import open_reader
 from turnlog.store import projection
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint, Stored
-from turnlog.store.rows import Rows
+from turnlog.store.rows import Erasure, Rows
 
 logger = structlog.get_logger()
 
@@ -71,6 +71,8 @@ class Batch:
         self._followed: dict[str, Followed] = {}
         self._changed: dict[str, Followed] = {}
         self._aside: dict[Address, str] = {}
+        self._erased: dict[Address, Erasure] = {}
+        self._forks: dict[Address, str] = {}
         # Whether a run has ended or waits, which is when people look for its rows.
         self.has_outcome = False
 
@@ -80,14 +82,15 @@ class Batch:
 
     @property
     def has_rows(self) -> bool:
-        return bool(self._changed or self._aside)
+        return bool(self._changed or self._aside or self._erased)
 
     @property
     def reached(self) -> Checkpoint:
         """What a commit would make the checkpoint."""
         if self._last is None:
             return self.checkpoint
-        return self.checkpoint._replace(seq=self._last.seq, stamp=codec.first_line(self._last.data))
+        seq, subject, data = self._last
+        return self.checkpoint._replace(seq=seq, stamp=codec.first_line(data), subject=subject)
 
     async def add(self, messages: list[Message]) -> list[Packed]:
         changes: list[Packed] = []
@@ -97,10 +100,20 @@ class Batch:
             followed = self._followed.get(key)
             try:
                 record = await self._log.record(message.seq, message.data)
+                is_news = self._announced is not None and record.seq > self._announced
+                first = record.facts[0] if isinstance(record, Facts) and record.facts else None
+                if isinstance(record, Facts) and is_tombstone(record):
+                    address, head = streams.address_of(key), erased_head(record)
+                    self._erase(key, Erasure(head, record.seq))
+                    changes += map(pack, of_tombstone(address, head) if is_news else ())
+                    continue
+                if isinstance(first, CopyStarted) and first.of:
+                    self._forks[streams.address_of(key)] = first.of
                 if followed is None:
                     followed = self._followed[key] = await self._start(message, record)
-                if followed.fold:
-                    is_news = self._announced is not None and record.seq > self._announced
+                if followed.fold and (head := followed.fold.conversation.head).erased:
+                    self._erase(key, Erasure(head, record.seq))
+                elif followed.fold:
                     changes += followed.apply(followed.fold, record, is_news)
                     followed.size += len(message.data)
                     if isinstance(record, Facts):
@@ -109,7 +122,7 @@ class Batch:
                     else:
                         streamed[key] = followed
             except Unfoldable as error:
-                self._set_aside(key, str(error))
+                await self._pass_over(key, str(error))
             except Invalid:
                 logger.error("record_without_conversation", seq=message.seq)
         for key, followed in streamed.items():
@@ -144,16 +157,32 @@ class Batch:
         if set_aside:
             return Followed(address, None, 0)
         fold, stored_seq = self._fold(conversation), conversation.head.seq
-        if conversation.open_turn or not conversation.runs:
+        if conversation.open_turn or not (conversation.runs or conversation.head.erased):
             fold.resume(await self._log.of(address).read(fold.resumes_after, record.seq - 1))
         return Followed(address, fold, stored_seq)
 
-    def _set_aside(self, key: str, why: str) -> None:
-        """Its rows stay as they were, and the other conversations go on."""
+    def _erase(self, key: str, erasure: Erasure) -> None:
+        address = streams.address_of(key)
+        self._followed[key] = Followed(address, self._fold(Conversation(erasure.head)), 0)
+        self._erased[address], self.has_outcome = erasure, True
+        self._changed.pop(key, None)
+        self._aside.pop(address, None)
+
+    async def _pass_over(self, key: str, why: str) -> None:
+        """What an erasure has half removed need not fold, since its tombstone is still to come."""
         try:
             address = streams.address_of(key)
         except Invalid:
             return
+        if tombstone := await self._log.of(address).tombstone():
+            # No later than the projector has come, which is as far as the eraser may go.
+            self._erase(key, Erasure(erased_head(tombstone), self.checkpoint.seq))
+        else:
+            self._set_aside(key, why)
+
+    def _set_aside(self, key: str, why: str) -> None:
+        """Its rows stay as they were, and the other conversations go on."""
+        address = streams.address_of(key)
         logger.error("conversation_set_aside", **_where(address), error=why)
         self._aside.setdefault(address, why)
         self._followed[key] = Followed(address, None, 0)
@@ -175,7 +204,7 @@ class Batch:
                 followed.stored_seq = head.seq if head and not head.copying else 0
                 self._followed[key] = self._followed.pop(key)
             self.checkpoint, self._last, self._changed = after, None, {}
-            self._aside, self.has_outcome = {}, False
+            self._aside, self._erased, self._forks, self.has_outcome = {}, {}, {}, False
             self._forget_resting()
         return committed
 
@@ -186,7 +215,7 @@ class Batch:
                 followed.add_rows(rows)
             except Unfoldable as error:
                 self._set_aside(key, str(error))
-        rows.set_aside = self._aside
+        rows.set_aside, rows.erased, rows.forks = self._aside, self._erased, self._forks
         return await projection.commit(self._database, self.checkpoint, after, rows)
 
     async def _set_aside_refused(self) -> None:

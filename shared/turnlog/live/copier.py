@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from turnlog import clock
 from turnlog.core import events as e
 from turnlog.errors import Conflict
@@ -24,12 +26,16 @@ async def write_copy(
     def own(*facts: e.Fact) -> e.Facts:
         return e.Facts(0, at, started.origin, secrets.token_hex(8), facts)
 
+    if closing and isinstance(closing[0], e.Forked):
+        started = replace(started, of=closing[0].of)
     last = own(e.CopyEnded(), *([work] if work else []))
     whole = [own(started), *records, *([own(*closing)] if closing else []), last]
     while True:
         present = await log.read()
         stored = [record for record in present if isinstance(record, e.Facts)]
         first = stored[0].facts[0] if stored else started
+        if isinstance(first, e.Erased):
+            raise Conflict(f"The id {log.address.conversation!r} was erased, and stays taken.")
         if not (isinstance(first, e.CopyStarted) and first.digest == started.digest):
             raise Conflict(f"The id {log.address.conversation!r} is taken by another conversation.")
         if any(isinstance(record.facts[0], e.CopyEnded) for record in stored):

@@ -10,7 +10,7 @@ import contextlib
 import structlog
 
 from turnlog.errors import Unavailable
-from turnlog.log import codec
+from turnlog.log import codec, streams
 from turnlog.log.log import Log
 from turnlog.store import projection
 from turnlog.store.database import Database
@@ -25,7 +25,12 @@ async def log_has(log: Log, checkpoint: Checkpoint) -> bool:
     if not checkpoint.seq:
         return True
     message = await log.get(checkpoint.partition, seq=checkpoint.seq)
-    return message is not None and codec.first_line(message.data) == checkpoint.stamp
+    if message:
+        return codec.first_line(message.data) == checkpoint.stamp
+    if not checkpoint.subject or await log.last_seq(checkpoint.partition) < checkpoint.seq:
+        return False
+    # A gap in the log is a loss, unless that record's conversation is erased.
+    return bool(await log.of(streams.address_of(checkpoint.subject)).tombstone())
 
 
 class Guard:

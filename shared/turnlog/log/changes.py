@@ -17,6 +17,7 @@ from nats.js.errors import NotFoundError
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
 from turnlog.log import streams
+from turnlog.log import objects
 from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
 
 STREAM = "TURNLOG_CHANGES"
@@ -136,12 +137,11 @@ class Publisher:
         change = msgspec.json.decode(packed.body, type=Change[dict[str, msgspec.Raw]])
         name = f"{change.tenant}.{change.conversation}.{change.id}"
         with reaching_nats():
-            objects = await self._broker.js.object_store(OBJECTS)
+            store = await self._broker.js.object_store(OBJECTS)
             try:
-                # Putting it again would take it from under a reader.
-                await objects.get_info(name)
+                await store.get_info(name)
             except NotFoundError:
-                await objects.put(name, packed.body)
+                await objects.put(self._broker, name, packed.body, OBJECTS)
         short = {field: raw for field, raw in change.item.items() if len(raw) <= _SHORT_FIELD}
         fields: dict[str, Any] = {**msgspec.structs.asdict(change), "item": short}
         return packed._replace(body=_encode(Abridged(**fields, object=name)))

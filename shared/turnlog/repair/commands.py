@@ -15,7 +15,7 @@ from turnlog.log.log import Log
 from turnlog.repair import restored
 from turnlog.repair.report import Progress, Report
 from turnlog.repair.survey import Job, Survey
-from turnlog.store import comparison, projection
+from turnlog.store import comparison, erasures, projection
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint
 
@@ -62,6 +62,9 @@ async def rebuild(
                 job.report.log_behind.append(partition)
                 await restored.reconcile(job._replace(only=None), partition)
             await _catch_up(job, partition)
+            if not only:
+                # A copy of the log can match the checkpoint, and be from before an overwrite.
+                await erasures.reopen(database, partition)
     if only and not (job.report.conversations or await log.of(only).last_seq()):
         raise NotFound(f"There is no conversation {only.conversation!r} in {only.tenant!r}.")
     return job.report

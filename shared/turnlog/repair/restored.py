@@ -10,16 +10,16 @@ from turnlog import clock
 from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import CallFailed, Facts
-from turnlog.core.fold import Fold
+from turnlog.core.fold import Fold, erased_head
 from turnlog.core.recovery import recover
 from turnlog.errors import Invalid
 from turnlog.log import codec, streams, work
 from turnlog.providers import open_reader
 from turnlog.repair.report import Forgotten
 from turnlog.repair.survey import Job, Survey
-from turnlog.store import comparison, projection
+from turnlog.store import comparison, erasures, projection
 from turnlog.store.comparison import Name
-from turnlog.store.rows import Rows
+from turnlog.store.rows import Erasure, Rows
 
 logger = structlog.get_logger()
 
@@ -31,6 +31,7 @@ async def reconcile(job: Job, partition: int) -> None:
     async with database.connection() as connection, connection.transaction():
         # A projector may still hold records of the lost tail, and must not add them from now on.
         await comparison.fence(connection, partition)
+    await _erase_again(job, partition)
     seq = await log.last_seq(partition)
     async with Survey.open(job, partition, seq) as survey:
         for page in survey.pages("Finding lost calls in"):
@@ -40,13 +41,28 @@ async def reconcile(job: Job, partition: int) -> None:
                 except (Unfoldable, Invalid, ValueError) as error:
                     logger.error("cannot_recover", conversation=name.conversation, error=str(error))
         last = await log.get(partition, last_by_subj=streams.subject(partition, ">"))
-        seq, stamp = (last.seq, codec.first_line(last.data)) if last else (0, b"")
+        seq, subject, data = last or (0, "", b"")
         await survey.spool.reach(seq)
         await survey.compare(mend=True, until=seq)
     await work.offer_again(log, partition)
     async with database.connection() as connection, connection.transaction():
         lost = await comparison.fence(connection, partition)
-        await projection.write(connection, lost, lost._replace(seq=seq, stamp=stamp), Rows())
+        found = lost._replace(seq=seq, stamp=codec.first_line(data), subject=subject)
+        await projection.write(connection, lost, found, Rows())
+
+
+async def _erase_again(job: Job, partition: int) -> None:
+    """The earlier copy may hold conversations that have been erased since."""
+    after = None
+    while page := await erasures.of_partition(job.database, partition, after):
+        erased = {}
+        for after, head in page.items():
+            assert head.erased
+            log = job.log.of(after)
+            tombstone = await log.bury(_WRITER, head.erased)
+            erased[after] = Erasure(erased_head(tombstone), await log.last_seq())
+        async with job.database.connection(None) as connection, connection.transaction():
+            await erasures.note(connection, partition, erased)
 
 
 async def _record_forgotten(survey: Survey, name: Name, seq: int) -> None:

@@ -8,9 +8,9 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
 from turnlog.core.address import Address
-from turnlog.core.events import Record
+from turnlog.core.events import Facts, Record
 from turnlog.errors import Invalid, Unavailable
-from turnlog.log import streams
+from turnlog.log import codec, streams
 from turnlog.log.cursor import Cursor, Message
 from turnlog.log.log import Log
 from turnlog.store.comparison import Name
@@ -85,6 +85,14 @@ class Spool:
                 yield page
                 return
             yield page
+
+    def tombstone(self, name: Name, until: int) -> Facts | None:
+        query = (
+            "select seq, message from records where tenant = ? and conversation = ?"
+            " and seq between 1 and ? and instr(message, ?)"
+        )
+        found = self._file.execute(query, (*name, until, b" erased\n"))
+        return next(filter(None, (codec.tombstone(*row) for row in found)), None)
 
     async def records(self, name: Name, until: int) -> AsyncIterator[Record]:
         query = (

@@ -111,12 +111,16 @@ class Survey:
                 if c.runs:
                     rows.add_all(Address(*name), c)
             except Unfoldable as error:
-                rows.set_aside[Address(*name)] = str(error)
+                # It may have been erased since `seq`, under our reading.
+                if not await self.job.log.of(Address(*name)).tombstone():
+                    rows.set_aside[Address(*name)] = str(error)
         return rows
 
     async def fold(self, name: Name, seq: int, frames_until: int) -> Conversation:
         """The projector writes an open turn only now and then, as of `frames_until`."""
         fold = Fold(open_reader)
+        if tombstone := self.spool.tombstone(name, seq):
+            return fold.resume([tombstone]).conversation
         held: list[Record] = []
         async for record in self.spool.records(name, seq):
             held.append(record)

@@ -75,8 +75,8 @@ async def names(connection: Connection) -> AsyncIterator[list[Name]]:
 
 
 async def checkpoint(connection: Connection, partition: int) -> Checkpoint:
-    query = "select partition, seq, stamp, epoch from turnlog.checkpoints where partition = $1"
-    row = await connection.fetchrow(query, partition)
+    query = "select partition, seq, stamp, epoch, subject from turnlog.checkpoints"
+    row = await connection.fetchrow(f"{query} where partition = $1", partition)
     return Checkpoint(*row) if row else Checkpoint(partition, 0, b"")
 
 
@@ -87,7 +87,7 @@ async def fence(connection: Connection, partition: int) -> Checkpoint:
     rows = await connection.fetch(
         "insert into turnlog.checkpoints as c (partition) values ($1)"
         " on conflict (partition) do update set epoch = c.epoch + 1"
-        " returning partition, seq, stamp, epoch",
+        " returning partition, seq, stamp, epoch, subject",
         partition,
     )
     return Checkpoint(*rows[0])

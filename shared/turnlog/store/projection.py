@@ -9,6 +9,7 @@ import msgspec
 from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation, Head
 from turnlog.core.items import Block, Call, Run, Turn
+from turnlog.store import erasures
 from turnlog.store.database import Connection, Database
 from turnlog.store.rows import TABLES, Rows
 
@@ -18,6 +19,7 @@ class Checkpoint(NamedTuple):
     seq: int
     stamp: bytes
     epoch: int = 0
+    subject: str = ""
 
 
 class Stored(NamedTuple):
@@ -44,14 +46,14 @@ def _upsert(parameter: int, name: str) -> str:
 # One statement, so one transaction and one round trip.
 _COMMIT = f"""
     with moved as (
-        update turnlog.checkpoints set seq = $4, stamp = $5
+        update turnlog.checkpoints set seq = $4, stamp = $5, subject = $6
         where partition = $1 and seq = $2 and epoch = $3 returning 1),
     set_aside as (
         insert into turnlog.conversations (tenant, id, set_aside, created_at, updated_at, seq)
-        select *, now(), now(), 0 from unnest($6::text[], $7::text[], $8::text[])
+        select *, now(), now(), 0 from unnest($7::text[], $8::text[], $9::text[])
         where exists (select from moved)
         on conflict (id, tenant) do update set set_aside = excluded.set_aside, due_at = null),
-    {", ".join(_upsert(number, name) for number, name in enumerate(TABLES, 9))}
+    {", ".join(_upsert(number, name) for number, name in enumerate(TABLES, 10))}
     select from moved"""
 
 _HOLD = """
@@ -59,7 +61,7 @@ _HOLD = """
     values ($1, $2, now() + $3)
     on conflict (partition) do update set holder = $2, held_until = now() + $3
     where c.holder = $2 or c.held_until < now()
-    returning partition, seq, stamp, epoch"""
+    returning partition, seq, stamp, epoch, subject"""
 
 _LOAD = """
     select head, set_aside,
@@ -68,7 +70,9 @@ _LOAD = """
         (select string_agg(item, ',' order by turn) from turnlog.turns
          where tenant = $1 and conversation = $2),
         (select string_agg(item, ',') from turnlog.blocks where tenant = $1 and conversation = $2)
-    from turnlog.conversations where tenant = $1 and id = $2"""
+    from turnlog.conversations where tenant = $1 and id = $2
+    union all
+    select head, null, null, null, null from turnlog.erasures where tenant = $1 and id = $2"""
 
 
 async def hold(
@@ -85,19 +89,25 @@ async def release(database: Database, holder: str) -> None:
 
 
 async def checkpoints(database: Database, timeout: float = 30) -> list[Checkpoint]:
-    query = "select partition, seq, stamp, epoch from turnlog.checkpoints"
+    query = "select partition, seq, stamp, epoch, subject from turnlog.checkpoints"
     return [Checkpoint(*row) for row in await database.fetch(query, timeout=timeout)]
 
 
 async def write(connection: Connection, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
     """Write the rows and move the checkpoint, or do neither if it is no longer at `before`."""
-    move = before.partition, before.seq, before.epoch, after.seq, after.stamp
+    move = before.partition, before.seq, before.epoch, after.seq, after.stamp, after.subject
     aside = (
         [address.tenant for address in rows.set_aside],
         [address.conversation for address in rows.set_aside],
         [why.replace("\0", "") for why in rows.set_aside.values()],
     )
-    return bool(await connection.fetch(_COMMIT, *move, *aside, *rows.tables.values()))
+    values = *move, *aside, *rows.tables.values()
+    if not (rows.erased or rows.forks):
+        return bool(await connection.fetch(_COMMIT, *values))
+    async with connection.transaction():
+        if moved := bool(await connection.fetch(_COMMIT, *values)):
+            await erasures.write(connection, before.partition, rows)
+        return moved
 
 
 async def commit(database: Database, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:

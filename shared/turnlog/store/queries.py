@@ -158,8 +158,12 @@ async def calls(
 
 
 async def tenants_with(database: Database, conversation: str) -> list[str]:
-    query = "select tenant from turnlog.conversations where id = $1 limit 10"
-    return [row[0] for row in await database.fetch(query, conversation)]
+    """Those where it is erased count only if it is nowhere else."""
+    for table in ("conversations", "erasures"):
+        query = f"select tenant from turnlog.{table} where id = $1 limit 10"
+        if rows := await database.fetch(query, conversation):
+            break
+    return [row[0] for row in rows]
 
 
 async def overdue(database: Database, now: int, limit: int) -> list[Address]:

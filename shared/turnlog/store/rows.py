@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from turnlog.core.address import Address
-from turnlog.core.conversation import Conversation, Unfoldable
+from turnlog.core.conversation import Conversation, Head, Unfoldable
 from turnlog.core.events import Origin, Usage
 from turnlog.core.items import Block, Call, Item, Run, Turn
 from turnlog.core.show import maybe, moment
@@ -79,6 +79,12 @@ def _json(value: Any) -> str | None:
     return _NUL_ESCAPE.sub(lambda found: found[1] or "\ufffd", text) if "\\u0000" in text else text
 
 
+class Erasure(NamedTuple):
+    head: Head
+    # Its last record: the tombstone, or frames that a stale worker sent after it.
+    seq: int
+
+
 class Rows:
     """Rows to write, by table."""
 
@@ -86,6 +92,9 @@ class Rows:
         self.tables: dict[str, list[Row]] = {name: [] for name in TABLES}
         # Conversations that cannot be folded, with the reason. Their rows stay as they were.
         self.set_aside: dict[Address, str] = {}
+        self.erased: dict[Address, Erasure] = {}
+        # New forks, each with the id of its original.
+        self.forks: dict[Address, str] = {}
 
     def add_all(self, address: Address, c: Conversation) -> None:
         self.add(address, c, list(c.items()), 0)
@@ -245,7 +254,7 @@ def _call(call: Call, run: Run, origin: Origin | None) -> Row:
         call.ms,
         *asked,
         call.may_have_run,
-        call.may_have_run and not (call.resolutions or call.copied),
+        call.unresolved,
         call.expanded,
         _key(call.waits_for) if call.waits_for and call.state == "queued" else None,
         origin,

@@ -98,6 +98,8 @@ export async function follow(dock) {
     try {
       await read(url, hangUp, dock);
     } catch (error) {
+      // It has been erased, so the page must not keep it.
+      if (error.status === 404) return location.reload();
       if (error.final) return trouble(error);
     } finally {
       hangUp.abort();

@@ -9,7 +9,9 @@ create table turnlog.checkpoints (
     -- A rebuild raises it when it changes rows, so that the projector drops what it has cached.
     epoch      bigint not null default 0,
     holder     text,
-    held_until timestamptz not null default '-infinity'
+    held_until timestamptz not null default '-infinity',
+    -- That record's subject, which tells whose it was once it has been erased.
+    subject    text not null default ''
 );
 
 create table turnlog.conversations (
@@ -155,6 +157,30 @@ create table turnlog.call_transitions (
     "offset"     integer not null,
     primary key (conversation, tenant, call, step)
 );
+
+-- One row for each tombstone. `seq` is the conversation's last record, which a stale worker can move.
+create table turnlog.erasures (
+    tenant    text collate "C" not null,
+    id        text collate "C" not null,
+    partition integer not null,
+    erased_at timestamptz not null,
+    seq       bigint not null,
+    head      bytea not null,
+    -- Whether NATS has overwritten everything up to `seq`.
+    wiped     boolean not null,
+    primary key (id, tenant)
+);
+create index on turnlog.erasures (erased_at) where not wiped;
+
+-- From a fork's first record on, so that one which broke off is erased with its original too.
+create table turnlog.forks (
+    tenant    text collate "C" not null,
+    id        text collate "C" not null,
+    partition integer not null,
+    original  text collate "C" not null,
+    primary key (id, tenant)
+);
+create index on turnlog.forks (original, tenant);
 
 -- A third of the default's CPU for a large value. A server can be built without it.
 do $$ begin

@@ -1,0 +1,24 @@
+"""Erasing a conversation, after a page that asks."""
+
+from litestar import get, post
+
+from turnlog.core import erasure
+from turnlog_services.console.pages import Page, tab, transcript_of
+from turnlog_services.gateway.erasure import erase
+from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.routes import Id, Text
+
+
+@get("/c/{id:str}/erase")
+async def erase_form(request: ApiRequest, id: Id, tenant: Text = None) -> Page:
+    async with request.api.reading(request.user, await request.address(id, tenant)) as (replica, _):
+        erasure.require_eraser(replica.conversation, request.user)
+    return await tab(request, "erase.html", await transcript_of(request, id, tenant))
+
+
+@post("/c/{id:str}/erase", status_code=204)
+async def confirm(request: ApiRequest, id: Id, tenant: Text = None) -> None:
+    await erase(request.api, request.user, await request.address(id, tenant))
+
+
+HANDLERS = [erase_form, confirm]

@@ -1,0 +1,67 @@
+"""Erasing a conversation at a caller's request."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from litestar import Response, delete
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi.datastructures import ResponseSpec
+from litestar.params import FromPath, FromQuery
+
+from turnlog.core import access, erasure
+from turnlog.core.address import Address
+from turnlog.core.conversation import Conversation, Unfoldable
+from turnlog.core.events import User
+from turnlog.errors import Unavailable
+from turnlog.store import erasures, projection
+from turnlog_services.gateway.api import Api
+from turnlog_services.gateway.http import ApiRequest
+
+_WRITER = "gateway"
+WAIT_SECONDS = 10.0
+_GOING = ResponseSpec(None, description="Nobody can read it, and it is still being overwritten.")
+
+
+async def erase(api: Api, user: User, address: Address) -> None:
+    """Append the tombstone, unless it is there."""
+    async with api.conversations.hold(address) as replica:
+        try:
+            await replica.execute(_WRITER, partial(erasure.erase, user=user))
+        except access.Gone:
+            erased = replica.conversation.head.erased
+            if not (erased and erasure.may_know(erased, user)):
+                raise
+        except Unfoldable:
+            # Nobody can tell whose it is, or what it holds.
+            if not access.is_operator(user):
+                raise access.hidden() from None
+            api.conversations.sources.admit(replica.log.partition)
+            last = Conversation()
+            with contextlib.suppress(ValueError):
+                last, _ = await projection.load(api.database, address)
+            await replica.log.bury(_WRITER, erasure.tombstone(last, user.subject))
+
+
+async def _is_done_soon(api: Api, address: Address) -> bool:
+    with contextlib.suppress(TimeoutError, Unavailable):
+        async with asyncio.timeout(WAIT_SECONDS):
+            # So that a fork which was made a moment ago is waited for.
+            await api.projected()
+            while not await erasures.is_done(api.database, address):
+                await asyncio.sleep(0.05)
+            return True
+    return False
+
+
+@delete("/conversations/{id:str}", status_code=204, responses={202: _GOING})
+async def erase_conversation(
+    request: ApiRequest, id: FromPath[str], tenant: FromQuery[str | None] = None
+) -> Response[None]:
+    """Erase it and its forks, for good. Its user may, unless it holds another person's decision."""
+    address = await request.address(id, tenant)
+    await erase(request.api, request.user, address)
+    return Response(None, status_code=204 if await _is_done_soon(request.api, address) else 202)
+
+
+HANDLERS: list[HTTPRouteHandler] = [erase_conversation]

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.changes import stream
+from tests.crashes.cluster import until
+from tests.erasure import remains
+from tests.erasure.remains import AGENTS, is_nowhere, listed, marker
+from turnlog import clock
+from turnlog.core import erasure
+from turnlog.core.address import Address
+from turnlog.core.erasure import Retention
+from turnlog.errors import TurnlogError
+from turnlog.settings import Settings
+from turnlog_services.approvals import retention
+
+DAY = 86_400_000
+
+
+async def test_idle_ones_go_and_those_that_matter_stay(turnlog, monkeypatch):
+    word = marker()
+    async with turnlog.serve(AGENTS) as app:
+        app.provider.script(remains.model)
+        await app.ask(f"look {word}", "idle")
+        await app.ask("look it", "forked")
+        await app.operator.fork("forked", 1, id="fork")
+        await app.operator.wait("fork")
+        for id in ("decided", "waiting"):
+            view = await app.ask("refund it", id)
+        await app.operator.reject("decided", view.calls[0].id)
+        await app.user.wait("decided")
+        await app.user.send("unresolved", "a", f"hang {(hung := marker())}")
+        await until(lambda: hung in remains.started)
+        await app.user.cancel("unresolved")
+        assert (await app.user.wait("unresolved")).calls[0].may_have_run
+        everything = await listed(app)
+
+        async def left_after(rule):
+            await retention._sweep(app.conversations, rule)
+            await stream.announced(app)
+            return await listed(app)
+
+        monkeypatch.setattr(retention, "_PAGE", 1)
+        assert await left_after(Retention(DAY, DAY)) == everything
+        # The log has the last word, whatever the rows say.
+        for id in everything:
+            async with app.conversations.hold(Address("default", id)) as replica:
+                await replica.sync()
+                c, rule = replica.conversation, Retention(DAY, 3 * DAY)
+            due = [
+                bool(erasure.expire(c, clock.now() + n * DAY, retention=rule)) for n in (0, 2, 4)
+            ]
+            kept = {
+                "decided": [False, False, True],
+                "waiting": [False] * 3,
+                "unresolved": [False] * 3,
+            }
+            assert due == kept.get(id, [False, True, True])
+        await left_after(Retention(1, None))
+        assert await left_after(Retention(1, DAY)) == {"decided", "waiting", "unresolved"}
+        await until(lambda: is_nowhere(app, turnlog.servers, word))
+        assert (await stream.read(app, "idle"))[0]["item"]["by"] == "retention"
+
+    async with turnlog.serve(AGENTS, retention_days=1e-6, audit_days=2e-6) as app:
+
+        async def decided_is_gone():
+            return await listed(app) == {"waiting", "unresolved"}
+
+        await until(decided_is_gone)
+        assert (await app.operator.reject("waiting", view.calls[0].id)).state == "cancelled"
+
+
+def test_settings():
+    def read(**given):
+        servers = {"TURNLOG_NATS_URL": "nats://n", "TURNLOG_DATABASE_URL": "postgres://p"}
+        settings = Settings.from_env(servers | {f"TURNLOG_{k}_DAYS": v for k, v in given.items()})
+        return settings.retention_days, settings.audit_days
+
+    assert read() == read(RETENTION="") == (None, None)
+    assert read(RETENTION="30", AUDIT="365") == (30, 365)
+    for bad in ({"RETENTION": "0"}, {"RETENTION": "30", "AUDIT": "7"}, {"AUDIT": "7"}):
+        with pytest.raises(TurnlogError, match="_DAYS"):
+            read(**bad)
