@@ -135,3 +135,18 @@ FUZZ_SECONDS ?= 600
 .PHONY: fuzz
 fuzz: install
 	$(UV) run --frozen --group fuzz python -m tests.fuzz $(FUZZ_SECONDS) $(ONLY)
+
+# A cluster needs nats-server 2.10.23 or later: name one in TURNLOG_NATS_SERVER if the machine's is older.
+.PHONY: chaos-cluster
+chaos-cluster: install
+	CHAOS_RUNS=$(or $(RUNS),300) CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/cluster/chaos.py
+
+POOLER := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnlog/pgbouncer
+
+# PgBouncer comes from the PATH, or else from Debian's packages, which are only unpacked.
+.PHONY: test-pgbouncer
+test-pgbouncer: install
+	command -v pgbouncer || test -x $(POOLER)/usr/sbin/pgbouncer || (mkdir -p $(POOLER) && cd $(POOLER) && \
+		apt-get download pgbouncer libc-ares2 libevent-2.1-7 && for each in *.deb; do dpkg -x $$each .; done)
+	PATH="$$PATH:$(POOLER)/usr/sbin" LD_LIBRARY_PATH="$$(echo $(POOLER)/usr/lib/*-linux-gnu)" \
+		$(BIN)/pytest -s tests/cluster/pgbouncer.py

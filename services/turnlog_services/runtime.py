@@ -19,6 +19,7 @@ from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.tasks import beside
 from turnlog.tokens import check_secret
+from turnlog_services.doctor.jetstream import refuse_unsafe
 from turnlog_services.logs import configure_logs
 from turnlog_services.metrics import Metrics
 from turnlog_services.traces.config import Tracing
@@ -81,6 +82,7 @@ async def running(
             if "dispatcher" in only:
                 stack.enter_context(ids.exporting_tools_spans(collector.sdk_exporter(tracing)))
         log = await enter(Log.open(settings.nats_url, settings.nats))
+        await refuse_unsafe(log.broker)
         database = await enter(Database.open(settings.database_url))
         conversations = await enter(Conversations.open(log, database))
         metrics = Metrics(app, conversations.sources, counts_rows="projector" in only)

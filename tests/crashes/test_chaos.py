@@ -1,7 +1,9 @@
 """Traffic under faults. `make chaos` sets CHAOS_RUNS, and CHAOS_SEED picks plans and faults."""
 
 import asyncio
+import functools
 import itertools
+import json
 import os
 import random
 import time
@@ -11,6 +13,9 @@ import pytest
 
 from tests.crashes.cluster import restart, until, verified
 from tests.crashes.traffic import Visit, answer_to, insist, model
+from turnlog.log import changes
+from turnlog.log.broker import Broker
+from turnlog.log.cursor import Cursor
 
 RUNS = int(os.environ.get("CHAOS_RUNS", 60))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
@@ -104,10 +109,22 @@ def tally(views):
     return count
 
 
-@pytest.mark.timeout(300 + RUNS)
-async def test_no_fault_breaks_a_promise(cluster):
-    cluster.provider.script(model)
-    await cluster.start(*SERVICES, lease=LEASE)
+async def announced_ends(servers):
+    """The runs whose end is in the changes stream."""
+    ends = set()
+    async with (
+        Broker.open(servers.nats_url) as broker,
+        Cursor.open(broker, changes.STREAM, changes.subject("run.*"), 0) as cursor,
+    ):
+        while cursor.pending:
+            for message in await cursor.take():
+                change = json.loads(message.data)
+                ends.add((change["conversation"], change["item"]["run"], change["item"]["status"]))
+    return ends
+
+
+async def endure(cluster, pick, plan, cause):
+    """Keep visiting while each fault of the plan is caused, then check every promise."""
     gateways, began = cluster.running("gateway"), time.monotonic()
     users = [cluster.client(each) for each in gateways]
     operators = [cluster.client(each, "boss", ["operator", "finance"]) for each in gateways]
@@ -117,12 +134,11 @@ async def test_no_fault_breaks_a_promise(cluster):
         return sum(len(visit.messages) for visit in visits.values())
 
     async def cause_faults():
-        pick = random.Random(SEED)
-        planned = (f for _ in itertools.count() for f in pick.sample(FAULTS, len(FAULTS)))
-        while faults.total() < ROUNDS * len(FAULTS) or runs() < RUNS:
+        planned = (f for _ in itertools.count() for f in pick.sample(plan, len(plan)))
+        while faults.total() < ROUNDS * len(plan) or runs() < RUNS:
             fault = next(planned)
             await asyncio.sleep(pick.uniform(0.2, 1))
-            await inflict(cluster, pick, *fault)
+            await cause(*fault)
             faults[" ".join(fault)] += 1
             check_ledger(cluster.ledger.entries(), visits)
         await cluster.ready()
@@ -158,5 +174,20 @@ async def test_no_fault_breaks_a_promise(cluster):
     assert report.conversations == len(visits)
     for service in cluster.services:
         assert "Traceback" not in service.log.read_text(), service.log.read_text()[-4000:]
+    ends = {(view.id, run.run, run.status) for view in views for run in view.runs}
+
+    async def every_end_is_announced():
+        return ends <= await announced_ends(cluster.servers)
+
+    await until(every_end_is_announced, 30)
+    return count
+
+
+@pytest.mark.timeout(300 + RUNS)
+async def test_no_fault_breaks_a_promise(cluster):
+    cluster.provider.script(model)
+    await cluster.start(*SERVICES, lease=LEASE)
+    pick = random.Random(SEED)
+    count = await endure(cluster, pick, FAULTS, functools.partial(inflict, cluster, pick))
     # Otherwise the faults missed the work, and the rest proves little.
     assert count["unknown outcomes"] and count["turns taken over"] and count["decisions"]

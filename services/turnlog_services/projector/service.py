@@ -15,10 +15,11 @@ from turnlog.log import changes
 from turnlog.log.cursor import Cursor, Message
 from turnlog.log.log import Log
 from turnlog.settings import CHANGES_DAYS
-from turnlog.store import projection
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint
+from turnlog.tasks import beside
 from turnlog_services.projector.announcer import Announcer
+from turnlog_services.projector.share import Share
 
 logger = structlog.get_logger()
 
@@ -41,7 +42,8 @@ class Projector:
         *,
         changes_days: float = CHANGES_DAYS,
     ) -> None:
-        self._log, self._database, self._holder, self._lease = log, database, holder, lease
+        self._log, self._database, self._lease = log, database, lease
+        self._share = Share(log.broker, database, holder, lease)
         self._keep_seconds = changes_days * 86400
         self._publisher = changes.Publisher(log.broker)
 
@@ -51,20 +53,19 @@ class Projector:
         with contextlib.suppress(Unavailable):
             await changes.ensure(self._log.broker, self._keep_seconds)
         async with self._publisher.listening():
-            tasks = [asyncio.create_task(self._keep(each)) for each in range(self._log.partitions)]
+            await self._share.attend()
             try:
-                yield
+                async with beside(
+                    self._share.keep(), *map(self._keep, range(self._log.partitions))
+                ):
+                    yield
             finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
-                with contextlib.suppress(Unavailable):
-                    await projection.release(self._database, self._holder)
+                await self._share.leave()
 
     async def _keep(self, partition: int) -> None:
         while True:
             try:
-                checkpoint = await self._hold(partition)
+                checkpoint = await self._share.hold(partition)
                 if checkpoint and await log_has(self._log, checkpoint):
                     announcer = Announcer(self._log, self._publisher, partition)
                     await announcer.start(self._keep_seconds)
@@ -76,9 +77,6 @@ class Projector:
                 logger.exception("projection_failed", partition=partition)
                 await asyncio.sleep(self._lease / 2)
             await asyncio.sleep(0.25)
-
-    async def _hold(self, partition: int) -> Checkpoint | None:
-        return await projection.hold(self._database, partition, self._holder, self._lease)
 
     async def _catch_up(self, checkpoint: Checkpoint, announcer: Announcer) -> bool:
         """Announce what a rebuild projected in our absence, or what the stream would not take.
@@ -94,7 +92,7 @@ class Projector:
                 if backlog.moved:
                     await announcer.mark(backlog.reached)
                     await backlog.commit()
-                if await self._hold(checkpoint.partition) != checkpoint:
+                if await self._share.hold(checkpoint.partition) != checkpoint:
                     return False
         return True
 
@@ -119,7 +117,7 @@ class Projector:
                 if announcer.failed_at and now > announcer.failed_at + self._lease / 2:
                     return
                 if now > held + self._lease / 3:
-                    if await self._hold(checkpoint.partition) != batch.checkpoint:
+                    if await self._share.hold(checkpoint.partition) != batch.checkpoint:
                         return
                     held = now
                 if not cursor.pending:

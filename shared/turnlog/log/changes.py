@@ -16,8 +16,7 @@ from nats.js.errors import NotFoundError
 
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
-from turnlog.log import streams
-from turnlog.log import objects
+from turnlog.log import objects, streams
 from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
 
 STREAM = "TURNLOG_CHANGES"
@@ -92,6 +91,29 @@ class Publisher:
         """Store them in order. After Unavailable, the first so many may have been stored."""
         limit = min(self._broker.nc.max_payload, _MAX_MESSAGE) - _HEADER_ROOM
         changes = [c if len(c.body) <= limit else await self._abridge(c) for c in changes]
+        if self._broker.in_cluster:
+            await self._publish_in_rounds(changes)
+        else:
+            await self._publish_in_bursts(changes)
+
+    async def _publish_in_rounds(self, changes: Sequence[Packed]) -> None:
+        """Each round has the next change of every conversation, and awaits all their answers.
+
+        A cluster may keep the id of a change that it refused, so a burst could not be repeated.
+        """
+        queues: dict[tuple[bytes, ...], list[Packed]] = {}
+        for each in changes:
+            queues.setdefault(tuple(each.subject.split(b".")[2:4]), []).append(each)
+        going = list(queues.values())
+        for number in itertools.count():
+            if not (going := [queue for queue in going if number < len(queue)]):
+                return
+            for start in range(0, len(going), _BURST):
+                sent = (self._send([queue[number]]) for queue in going[start : start + _BURST])
+                for error in filter(None, await asyncio.gather(*sent)):
+                    raise Unavailable(f"{STREAM} refused a change: {error.get('description')}")
+
+    async def _publish_in_bursts(self, changes: Sequence[Packed]) -> None:
         done, count = 0, _BURST
         while done < len(changes):
             burst = changes[done : done + count]
@@ -129,7 +151,7 @@ class Publisher:
         finally:
             del self._waiting[reply]
         if not data:
-            raise Unavailable(f"The stream {STREAM} is missing.")
+            raise Unavailable(f"The stream {STREAM} is missing, or has no leader.")
         error: dict[str, Any] | None = msgspec.json.decode(data).get("error")
         return error
 

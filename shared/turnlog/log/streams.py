@@ -3,18 +3,20 @@
 import asyncio
 import re
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 from zlib import crc32
 
 from turnlog.core.address import Address
 from turnlog.errors import TurnlogError, Unavailable
-from turnlog.log.broker import Broker
+from turnlog.log.broker import Broker, checked
 from turnlog.settings import START_PATIENCE
 
 DEFAULT_PARTITIONS = 4
 OBJECTS = "TURNLOG_OBJECTS"
 
 Config = dict[str, Any]
+T = TypeVar("T")
 
 _NO_STREAM = 10059
 # A cluster that starts with us has to hold its elections.
@@ -61,24 +63,38 @@ def partition_config(partition: int, of: int) -> Config:
     }
 
 
-async def ensure(broker: Broker) -> int:
-    """Create what is missing. Returns the number of partitions, which the first stream fixes."""
+def require_jetstream(broker: Broker) -> None:
+    # In a cluster, another node may have it.
     if not (broker.in_cluster or broker.nc._server_info.get("jetstream")):
         raise TurnlogError("NATS has no JetStream. Start it with -js.")
+
+
+async def patiently(broker: Broker, step: Callable[[Broker], Awaitable[T]]) -> T:
+    """A step of starting. There may be no leader yet, too few nodes, or a rival that was first."""
+    deadline = time.monotonic() + (_CLUSTER_PATIENCE if broker.in_cluster else START_PATIENCE)
+    while True:
+        try:
+            return await step(broker)
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.1)
+
+
+async def info(broker: Broker, stream: str) -> dict[str, Any] | None:
+    answer = await broker.api(f"STREAM.INFO.{stream}")
+    return None if answer.get("error", {}).get("err_code") == _NO_STREAM else checked(answer)
+
+
+async def ensure(broker: Broker) -> int:
+    """Create what is missing. Returns the number of partitions, which the first stream fixes."""
+    require_jetstream(broker)
     if broker.replicas > 1 and not broker.in_cluster:
         raise TurnlogError(
             f"TURNLOG_REPLICAS is {broker.replicas}, and NATS is a single server. "
             "Unset it, or connect to a cluster."
         )
-    deadline = time.monotonic() + (_CLUSTER_PATIENCE if broker.in_cluster else START_PATIENCE)
-    while True:
-        try:
-            return await _ensure_log(broker)
-        except Unavailable:
-            # There may be no leader yet, or too few nodes, or another process was first.
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(0.1)
+    return await patiently(broker, _ensure_log)
 
 
 async def _ensure_log(broker: Broker) -> int:
@@ -104,14 +120,13 @@ async def ensure_bucket(broker: Broker, bucket: str) -> Config:
 
 async def ensure_stream(broker: Broker, stream: str, config: Config) -> Config:
     """The settings that it has: `config`, unless it exists. Every stream is created here."""
-    answer = await broker.api(f"STREAM.INFO.{stream}")
-    if answer.get("error", {}).get("err_code") == _NO_STREAM:
+    if not (answer := await info(broker, stream)):
         kept = {"name": stream, "storage": "file", "num_replicas": broker.replicas}
         answer = await broker.api(f"STREAM.CREATE.{stream}", **kept, **config)
     if error := answer.get("error"):
         raise Unavailable(
-            f"NATS cannot provide the stream {stream} with {broker.replicas} replicas "
-            f"(TURNLOG_REPLICAS): {error.get('description')}"
+            f"NATS did not create the stream {stream} (TURNLOG_REPLICAS is {broker.replicas}): "
+            f"{error.get('description')}"
         )
     found: Config = answer["config"]
     return found

@@ -69,8 +69,9 @@ _NAMES = " union ".join(f"select {_name(table)} from turnlog.{table}" for table 
 async def names(connection: Connection) -> AsyncIterator[list[Name]]:
     """Every conversation that has a row in any table."""
     async with connection.transaction(readonly=True):
-        cursor = await connection.cursor(_NAMES)
-        while page := await cursor.fetch(5000):
+        # The driver's own cursor names a statement, which would stay behind in a pooler's session.
+        await connection.execute(f"declare names no scroll cursor for {_NAMES}")
+        while page := await connection.fetch("fetch 5000 from names"):
             yield [Name(*row) for row in page]
 
 

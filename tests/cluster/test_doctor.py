@@ -1,0 +1,171 @@
+"""What `serve` refuses, and what `doctor` finds."""
+
+import asyncio
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.crashes.cluster import TURNLOG, until
+from tests.crashes.ledger_app import billing
+from turnlog.errors import TurnlogError
+from turnlog.log import streams
+from turnlog.log.broker import Broker, checked
+from turnlog.log.log import Log
+from turnlog.nats_options import NatsOptions
+from turnlog.store.database import Database
+from turnlog.testing import Reply
+from turnlog_services.doctor import jetstream
+from turnlog_services.doctor.examination import Examination
+
+STREAM = streams.name(1)
+SOUND = {
+    "name": STREAM,
+    "storage": "file",
+    "retention": "limits",
+    **streams.partition_config(1, streams.DEFAULT_PARTITIONS),
+}
+
+
+def environ(servers, **more):
+    return {
+        "TURNLOG_NATS_URL": servers.nats_url,
+        "TURNLOG_DATABASE_URL": servers.database_url,
+        "TURNLOG_SECRET": servers.secret,
+        "OPENAI_API_KEY": "never-printed",
+        **more,
+    }
+
+
+async def trouble(servers, **more):
+    findings = await Examination().run(environ(servers, **more), None)
+    assert all(each.fix for each in findings if each.level != "ok")
+    return {(each.level, each.check): each.message for each in findings if each.level != "ok"}
+
+
+async def doctor(variables, *arguments):
+    clean = {k: v for k, v in os.environ.items() if "TURNLOG_" not in k and "_API_KEY" not in k}
+    command = [*TURNLOG, "doctor", *arguments]
+    return await asyncio.to_thread(
+        subprocess.run, command, env=clean | variables, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "harm"),
+    [
+        ({"storage": "memory"}, "kept in memory"),
+        ({"retention": "interest"}, "retention: interest"),
+        ({"retention": "workqueue"}, "retention: workqueue"),
+        ({"max_age": 10**15}, "max_age"),
+        ({"max_bytes": 10**8, "discard": "old"}, "discard: old"),
+        ({"max_msgs": 10**8, "discard": "old"}, "discard: old"),
+        ({"max_msgs_per_subject": 100}, "one subject"),
+        ({"sealed": True}, "sealed"),
+        ({"no_ack": True}, "no_ack"),
+        ({"mirror": {"name": streams.name(0)}, "subjects": None, "republish": None}, "mirror"),
+        ({"sources": [{"name": streams.name(0)}]}, "other streams"),
+        ({"republish": None}, "republish"),
+        ({"description": "turnlog partition 1 of 2"}, "this log's partitions"),
+    ],
+)
+async def test_unsafe_stream_settings_are_refused(turnlog, settings, harm):
+    await turnlog._empty_servers()
+    turnlog._used = True
+    async with Broker.open(turnlog.servers.nats_url) as broker:
+        # A stream can be sealed only once it exists.
+        checked(await broker.api(f"STREAM.CREATE.{STREAM}", **SOUND | settings | {"sealed": False}))
+        if "sealed" in settings:
+            checked(await broker.api(f"STREAM.UPDATE.{STREAM}", **SOUND | settings))
+    with pytest.raises(TurnlogError, match=f"{STREAM} .*{harm}.*`nats stream"):
+        async with turnlog.serve(billing, only=["projector"]):
+            pass
+    findings = await Examination().run(environ(turnlog.servers), None)
+    assert [each.level for each in findings if harm in each.message] == ["fault"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"persist_mode": "async"}, {"subject_transform": {"src": ">", "dest": "x.>"}}]
+)
+def test_so_are_those_of_newer_servers(settings):
+    (finding,) = jetstream.check_settings({STREAM: {"config": SOUND | settings}})
+    assert finding.level == "fault" and next(iter(settings)) in finding.message + finding.fix
+
+
+@pytest.mark.parametrize(
+    ("version", "alone", "in_cluster"),
+    [
+        ("2.8.4", "fault", "fault"),
+        ("2.9.10", "ok", "fault"),
+        ("2.10.22", "ok", "fault"),
+        ("2.10.23", "ok", "ok"),
+        ("2.12.0-RC.1", "ok", "ok"),
+    ],
+)
+def test_versions(version, alone, in_cluster):
+    assert jetstream.check_version(version, in_cluster=False).level == alone
+    assert jetstream.check_version(version, in_cluster=True).level == in_cluster
+
+
+async def test_replicas_need_a_cluster(turnlog):
+    with pytest.raises(TurnlogError, match="TURNLOG_REPLICAS is 3, and NATS is a single server"):
+        async with Log.open(turnlog.servers.nats_url, NatsOptions(replicas=3)):
+            pass
+
+
+async def test_it_creates_nothing(turnlog):
+    servers = turnlog.servers
+    await turnlog._empty_servers()
+    assert set(await trouble(servers)) == {("warning", "streams"), ("warning", "schema")}
+    async with Broker.open(servers.nats_url) as broker:
+        assert await broker.js.streams_info() == []
+    async with Database.open_unmigrated(servers.database_url) as database:
+        assert (await database.fetch("select to_regnamespace('turnlog')"))[0][0] is None
+
+
+async def test_the_command(turnlog):
+    servers = turnlog.servers
+    async with turnlog.serve(billing) as app:
+        app.provider.script(Reply("Hello."))
+        await app.ask("Hi")
+        done = await doctor(environ(servers), "--json")
+        report = json.loads(done.stdout)
+        assert (done.returncode, report["healthy"]) == (0, True), done.stdout
+        assert {each["check"] for each in report["findings"] if each["level"] == "ok"} >= {
+            *("nats", "streams", "postgres", "schema", "partitions"),
+            *("lag", "workers", "set aside", "secret", "keys"),
+        }
+
+        await app.conversations.sources.database.fetch(
+            "update turnlog.conversations set set_aside = 'odd \x1b[2J record'"
+        )
+        done = await doctor(environ(servers, TURNLOG_SECRET="short"), "tests.crashes.ledger_app")
+    assert (done.returncode, done.stderr) == (1, "")
+    for said in ("turnlog rebuild test", "odd \\x1b[2J", "TURNLOG_SECRET", "ANTHROPIC_API_KEY"):
+        assert said in done.stdout
+    assert "never-printed" not in done.stdout
+
+
+async def test_lag_missing_workers_and_a_halted_partition(turnlog):
+    servers = turnlog.servers
+    async with turnlog.serve(billing, only=["gateway"]) as app:
+        await app.user.send("c", "billing", "Hi")
+        found = await trouble(servers, TURNLOG_PARTITIONS="8")
+        assert set(found) == {("fault", "lag"), ("warning", "workers"), ("warning", "streams")}
+    async with turnlog.serve(billing, only=["projector"]) as app:
+
+        async def caught_up():
+            return ("fault", "lag") not in await trouble(servers)
+
+        await until(caught_up)
+    async with Database.open(servers.database_url) as database:
+        await database.fetch("update turnlog.checkpoints set seq = seq + 9 where seq > 0")
+    assert "behind Postgres" in (await trouble(servers))["fault", "partitions"]
+
+
+async def test_a_server_that_refuses_leaves_the_other_checks(turnlog):
+    url = turnlog.servers.database_url.replace("turnlog:", "turnlog:wrong", 1)
+    found = await trouble(turnlog.servers, TURNLOG_DATABASE_URL=url, TURNLOG_SECRET="")
+    assert "wrong" not in found["fault", "postgres"]
+    assert ("fault", "secret") in found
