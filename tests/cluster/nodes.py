@@ -99,6 +99,8 @@ class Nodes:
                     "name": "turnlog",
                     "listen": f"{HOST}:{port}",
                     "advertise": f"{HOST}:{closed.getsockname()[1]}",
+                    # One route a pair. A pool of them can come back incomplete through a relay.
+                    "pool_size": -1,
                     "routes": [relay.url for (a, _), relay in self._relays.items() if a == n],
                 }
                 node = Node(folder / f"n{n}", password, server_name=f"n{n}", cluster=cluster)

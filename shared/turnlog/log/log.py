@@ -32,6 +32,7 @@ _HEADER_ROOM = 8192
 # Whatever the broker allows, a message has to fit in one of a cursor's pulls.
 _MAX_INLINE = 1 << 20
 _IN_FLIGHT = 128
+_SHORT_READ = 32
 
 
 class Log:
@@ -171,6 +172,15 @@ class ConversationLog:
             return
         stream = streams.name(self.partition)
         subject = streams.subject(self.partition, f"{self._tokens}.*")
+        if self._log.broker.in_cluster:
+            # Here every node takes part in making a consumer, so the leader serves a short read.
+            for _ in range(_SHORT_READ):
+                found = await self._log.get(self.partition, seq=after + 1, next_by_subj=subject)
+                if found is None:
+                    break
+                yield [await self._log.record(after := found.seq, found.data)]
+                if after >= reach:
+                    return
         async with Cursor.open(self._log.broker, stream, subject, after) as cursor:
             while after < reach:
                 messages = await cursor.take()
