@@ -38,13 +38,16 @@ def listen(host: str, port: int) -> socket.socket:
     """Bind first, so that a port in use is found before anything has started."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=4096)
+        listener = socket.create_server((host, port), family=family, backlog=4096)
     except (OSError, OverflowError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise TurnlogError(
                 f"Port {port} is already in use. Pick another with --port."
             ) from None
         raise TurnlogError(f"Cannot listen on {host}, port {port}: {error}") from None
+    # Accepted sockets inherit it. asyncio's own loop would not set it on these.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextlib.asynccontextmanager

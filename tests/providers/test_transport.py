@@ -122,7 +122,11 @@ async def test_http_error_is_classified_and_not_retried(provider, format, status
     provider.script(HttpError(status, f"No to {KEY}. " * 999, retry_after=7))
     error = await failure(Endpoint(format, api_key=KEY), hello(format))
     ending = error.ending
-    assert (ending.retryable, ending.retry_after, ending.blame == "thinking") == (retryable, 7, False)
+    assert (ending.retryable, ending.retry_after, ending.blame == "thinking") == (
+        retryable,
+        7,
+        False,
+    )
     assert words in ending.error and "No to" in ending.detail
     assert KEY not in ending.detail and len(ending.detail) <= 2000 and len(provider.requests) == 1
 
