@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing: `python -m tests.fuzz SECONDS [TARGET...]`, which `make fuzz` runs.
 
-The corpus grows in .fuzz/. An input that fails is saved in tests/fuzz/found, where the suite runs it.
+The corpus grows in .fuzz/. A failing input is saved in tests/fuzz/found, where the suite runs it.
 """
 
 import random

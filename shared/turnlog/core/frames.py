@@ -2,7 +2,7 @@
 
 import re
 
-_FRAME_END = re.compile(rb"(\n\r?\n|\r\r(?!\n))")
+_FRAME_END = re.compile(rb"(\n\r?\n|\r\r\n?)")
 
 
 def split(data: bytes) -> list[bytes]:
