@@ -150,3 +150,20 @@ test-pgbouncer: install
 		apt-get download pgbouncer libc-ares2 libevent-2.1-7 && for each in *.deb; do dpkg -x $$each .; done)
 	PATH="$$PATH:$(POOLER)/usr/sbin" LD_LIBRARY_PATH="$$(echo $(POOLER)/usr/lib/*-linux-gnu)" \
 		$(BIN)/pytest -s tests/cluster/pgbouncer.py
+
+# It needs Compose, kubectl, nginx, wget and nats-server 2.10 or later.
+.PHONY: test-deploy
+test-deploy: install
+	PATH="$$PATH:$(CURDIR)/.tools/bin:/usr/sbin" TEST_DEPLOY=1 $(BIN)/pytest tests/deploy
+
+PYTHONS ?= python3.11 python3.13
+
+# Installs a wheel, and the last commit, with each Python. As root it tries a plain user too.
+.PHONY: test-packaging
+test-packaging: install
+	TEST_PYTHONS="$(PYTHONS)" $(BIN)/pytest tests/packaging
+
+# The log and database of this version, which later ones must open.
+.PHONY: fixture
+fixture: install
+	$(BIN)/python -m tests.formats.record

@@ -1,0 +1,117 @@
+"""The commands of docs/backup.md, as they stand there."""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from tests.backup.programs import postgres_programs
+from tests.cli.process import Shell
+from tests.crashes.cluster import verified
+from tests.crashes.conftest import ledger  # noqa: F401
+from tests.crashes.ledger_app import billing
+from tests.crashes.traffic import answer_to, model
+from tests.docs.pages import ROOT, blocks
+from tests.proxy.program import PNG
+from turnlog import Attachment
+from turnlog.testing.harness import Harness
+from turnlog_services.servers import Servers
+
+PAGE = ROOT / "docs/backup.md"
+BACK_UP, RESTORE_STREAMS, RESTORE_ROWS, RECONCILE, LIST_RUNS = blocks(PAGE, "sh")
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("backup")) as servers:
+        yield servers
+
+
+@pytest.fixture
+def run(servers, tmp_path):
+    path = [Path(sys.executable).parent, postgres_programs(servers), os.environ["PATH"]]
+    settings = {
+        "PATH": os.pathsep.join(map(str, path)),
+        "BACKUP": str(tmp_path / "backup"),
+        "TURNLOG_NATS_URL": servers.nats_url,
+        "TURNLOG_DATABASE_URL": servers.database_url,
+    }
+    return lambda script, **more: Shell(ROOT, settings | more)("-ec", script, program="sh")
+
+
+def lose_the_log(servers):
+    servers.nats.kill()
+    shutil.rmtree(servers.nats.data)
+    servers.nats.start()
+
+
+async def lose_the_rows(servers):
+    connection = await asyncpg.connect(servers.database_url)
+    await connection.execute("drop schema turnlog cascade; drop role turnlog_reader")
+    await connection.close()
+
+
+async def test_a_restore_repeats_no_tool_that_postgres_saw_start(servers, run, ledger, tmp_path):  # noqa: F811
+    harness, file = Harness(servers), Attachment(PNG + bytes(1_500_000))
+    async with harness.serve(billing) as app:
+        app.provider.script(model)
+        await app.user.ask("done", "billing", "do A: pay", files=[file])
+        (call,) = (await app.ask("do B: refund", "decided-later")).calls
+        await app.ask("do C: refund", "waiting")
+        done = await app.operator.view("done")
+        assert (await verified(servers)).clean
+        assert "Saved TURNLOG_LOG_3" in (await run(BACK_UP)).ok
+        streams = await app.conversations.sources.log.broker.js.streams_info()
+        await app.operator.approve("decided-later", call.id)
+        await app.user.wait("decided-later")
+        assert (await verified(servers)).clean
+
+    # Every stream, in the order of the page's table.
+    saved = json.loads((tmp_path / "backup/streams/streams.json").read_text())
+    assert sorted(saved) == sorted(stream.config.name for stream in streams)
+    kinds = list(dict.fromkeys(re.sub(r"_\d+$", "_0", name) for name in saved))
+    assert kinds == re.findall(r"(?m)^\| `(\w+)`", PAGE.read_text())
+    assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "backup").rglob("*"))
+    assert "already has the stream" in (await run(RESTORE_STREAMS)).error
+
+    await asyncio.to_thread(lose_the_log, servers)
+    assert "Calls that the log had lost: 1." in (await run(RESTORE_STREAMS + RECONCILE)).ok
+    async with harness.serve(billing) as app:
+        app.provider.script(model)
+        assert await app.operator.view("done") == done
+        assert await app.user.file("done", file.file.id) == file.data
+        assert (await app.user.view("decided-later")).calls[0].reason == "outcome_unknown"
+        await app.operator.approve("waiting", call.id)
+        assert (await app.user.wait("waiting")).answer == answer_to("C")
+        assert (await verified(servers)).clean
+    assert [entry["ref"] for entry in ledger.entries()] == ["A", "B", "C"]
+
+    # With both servers lost, it is for the operator to stop what has run since.
+    await asyncio.to_thread(lose_the_log, servers)
+    await lose_the_rows(servers)
+    assert "Rows mended: 0." in (await run(RESTORE_STREAMS + RESTORE_ROWS + RECONCILE)).ok
+    async with harness.serve(billing, only=["gateway", "projector"]) as app:
+        token = app.token("operator", roles=["operator"])
+        listed = (await run(LIST_RUNS, TURNLOG_URL=app.url, TURNLOG_TOKEN=token)).ok
+        for id in ("decided-later", "waiting"):
+            assert id in listed
+            await app.operator.cancel(id)
+    async with harness.serve(billing) as app:
+        app.provider.script(model)
+        assert await app.operator.view("done") == done
+        assert (await app.ask("do D: pay", "waiting")).answer == answer_to("D")
+    assert [entry["ref"] for entry in ledger.entries()] == ["A", "B", "C", "D"]
+
+
+async def test_a_damaged_or_unfinished_backup_is_refused(run, tmp_path):
+    (folder := tmp_path / "backup/streams").mkdir(parents=True)
+    (folder / "TURNLOG_LOG_0.s2").write_bytes(b"half")
+    assert "not a whole backup" in (await run(RESTORE_STREAMS)).error
+    (folder / "streams.json").write_text('{"TURNLOG_LOG_0": {"sha256": "0"}}')
+    assert "TURNLOG_LOG_0.s2 is damaged" in (await run(RESTORE_STREAMS)).error
