@@ -167,3 +167,8 @@ test-packaging: install
 .PHONY: fixture
 fixture: install
 	$(BIN)/python -m tests.formats.record
+
+# The cap leaves room for the 1 GB that a tool of the test returns, and for no copy of it.
+.PHONY: test-memory
+test-memory: install
+	CAP_MIB=1792 $(BIN)/pytest -s tests/limits/test_memory.py
