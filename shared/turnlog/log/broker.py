@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ import structlog
 from nats.aio.client import RawCredentials
 from nats.aio.subscription import Subscription
 
-from turnlog.errors import TurnlogError, Unavailable
+from turnlog.errors import Full, TurnlogError, Unavailable
 from turnlog.log import failover
 from turnlog.log.direct import DirectClient, Receiver
 from turnlog.nats_options import NatsOptions
@@ -21,6 +22,8 @@ from turnlog.settings import START_PATIENCE, without_credentials
 logger = structlog.get_logger()
 
 TIMEOUT = 2.0
+# How NATS says that a stream, an account or a server has reached its limit.
+_FULL = re.compile(r"maximum (bytes|messages) exceeded|insufficient resources|resource limits")
 
 
 @contextlib.contextmanager
@@ -28,7 +31,13 @@ def reaching_nats() -> Iterator[None]:
     try:
         yield
     except (nats.errors.Error, TimeoutError) as error:
-        raise Unavailable(f"NATS did not answer: {str(error) or 'timeout'}") from error
+        raise _trouble("NATS did not answer", str(error) or "timeout") from error
+
+
+def _trouble(what: str, why: str) -> Unavailable:
+    if found := _FULL.search(why):
+        return Full(f"The log is full ({found[0]}), and takes no new work until it has room.")
+    return Unavailable(f"{what}: {why}")
 
 
 class Broker:
@@ -148,5 +157,5 @@ class Broker:
 
 def checked(answer: dict[str, Any]) -> dict[str, Any]:
     if "error" in answer:
-        raise Unavailable(f"The log refused: {answer['error'].get('description')}")
+        raise _trouble("The log refused", str(answer["error"].get("description")))
     return answer
