@@ -50,7 +50,7 @@ class Unavailable(Refusal):
 
 
 class Full(Unavailable):
-    """The log has no room. Nothing of the refused write was stored."""
+    """The log has no room."""
 
 
 def refusal(status: int, message: str) -> Refusal:

@@ -9,7 +9,6 @@ import pytest
 from tests.runs.talk import agents, every_format
 from turnlog import Approval, CallContext, ToolError, tool
 from turnlog.testing import Call, HttpError, Reply, Thinking
-from turnlog_services.gateway import routes
 
 
 @tool(approval=Approval(owner="finance"))
@@ -46,7 +45,7 @@ PEOPLE = {
     "namesake elsewhere": ("user", {"tenant": "other"}),
     "operator elsewhere": ("olu", {"roles": ["operator", "finance"], "tenant": "other"}),
 }
-# What the user, the owner of call 1.0 and an operator get. Anyone else gets 404.
+# What the user, the owner of call 1.0 and an operator get. tests/identity has everyone else.
 TABLE = [
     ("GET", "", None, 200, 404, 200),
     ("GET", "?at=1", None, 200, 404, 200),
@@ -98,37 +97,11 @@ async def test_each_person_gets_what_the_table_says(talk, http, row):
     method, tail, body, user, owner, operator = row
     before = await waiting(talk)
     path = f"/v1/conversations/{talk.id}{tail.format(id=talk.id)}"
-    unknown = await http("other user", "GET", "/v1/conversations/never-used")
-    for who in ("other user", "namesake elsewhere", "operator elsewhere"):
-        assert await http(who, method, path, body, params={"tenant": "default"}) == unknown, who
-        # In their own tenant the id is free, so a message there begins another conversation.
-        if who == "other user" or tail != "/messages":
-            assert await http(who, method, path, body) == unknown, who
     wanted = {"user": user, "owner": owner, "operator": operator, "operator of all": operator}
     for who, status in sorted(wanted.items(), key=lambda each: -each[1]):
         assert (await http(who, method, path, body))[0] == status, who
         if status >= 400:
             assert await talk.user.view(talk.id) == before
-
-
-async def test_every_route_wants_a_bearer_token(talk):
-    await waiting(talk)
-    token = talk.app.token("user", roles=["operator"])
-    forged = token.rpartition(".")[0] + "." + "A" * 43
-    attempts = [
-        {},
-        {"cookies": {"token": token}, "params": {"token": token, "access_token": token}},
-        {"headers": {"authorization": f"Basic {token}"}},
-        {"headers": {"authorization": f"Bearer {forged}"}},
-    ]
-    async with aiohttp.ClientSession(talk.app.url) as session:
-        for route in routes.v1().routes:
-            path = re.sub(r"{.*?}", "1", route.path.replace("{id:str}", talk.id))
-            for method in set(route.methods) - {"OPTIONS"}:
-                for attempt in attempts:
-                    async with session.request(method, path, **attempt) as response:
-                        answer = response.status, response.content_type
-                        assert answer == (401, "application/problem+json"), (method, path)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ class Keys:
 
     async def look_again(self) -> None:
         """For a token that no known key has signed."""
-        idle = self._fetch is None or self._fetch.done()
+        idle = self._fetch is not None and self._fetch.done()
         due = idle and time.monotonic() - self._asked_at > REFETCH_SECONDS
         if due:
             self._asked_at = time.monotonic()
