@@ -66,7 +66,9 @@ async def test_a_marker_is_in_no_answer_no_row_and_no_file(app, word, turnlog_se
     assert await listed(app) == {"other"}
     assert await app.operator.audit() == []
     (change,) = await stream.read(app, "all")
-    assert change.keys() == {*"id tenant conversation user agent seq offset at kind item".split()}
+    assert change.keys() == {
+        *["id", "tenant", "conversation", "user", "agent", "seq", "offset", "at", "kind", "item"]
+    }
     assert (change["kind"], change["user"], change["agent"]) == ("conversation.erased", "user", "a")
     assert change["item"] == {"id": "all", "by": "operator"}
     assert files_with(turnlog_servers, kept)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from functools import partial
 
+import msgspec
 from litestar import Response, delete
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi.datastructures import ResponseSpec
@@ -20,7 +21,13 @@ from turnlog_services.gateway.http import ApiRequest
 
 _WRITER = "gateway"
 WAIT_SECONDS = 10.0
-_GOING = ResponseSpec(None, description="Nobody can read it, and it is still being overwritten.")
+_DONE = ResponseSpec(None, description="It is erased, and overwritten everywhere.")
+
+
+class Erasing(msgspec.Struct):
+    """Nobody can read it, and it is still being overwritten."""
+
+    id: str
 
 
 async def erase(api: Api, user: User, address: Address) -> None:
@@ -54,14 +61,16 @@ async def _is_done_soon(api: Api, address: Address) -> bool:
     return False
 
 
-@delete("/conversations/{id:str}", status_code=204, responses={202: _GOING})
+@delete("/conversations/{id:str}", status_code=202, responses={204: _DONE})
 async def erase_conversation(
     request: ApiRequest, id: FromPath[str], tenant: FromQuery[str | None] = None
-) -> Response[None]:
+) -> Response[Erasing | None]:
     """Erase it and its forks, for good. Its user may, unless it holds another person's decision."""
     address = await request.address(id, tenant)
     await erase(request.api, request.user, address)
-    return Response(None, status_code=204 if await _is_done_soon(request.api, address) else 202)
+    if await _is_done_soon(request.api, address):
+        return Response(None, status_code=204)
+    return Response(Erasing(id), status_code=202)
 
 
 HANDLERS: list[HTTPRouteHandler] = [erase_conversation]

@@ -156,7 +156,8 @@ class Replica:
         last, tombstone = await self.log.end()
         if tombstone is None:
             try:
-                return await self._read_on(last)
+                await self._read_on(last)
+                return
             except Unfoldable:
                 # Its records may have been erased under the read.
                 if (tombstone := await self.log.tombstone()) is None:

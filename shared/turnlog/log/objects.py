@@ -39,7 +39,7 @@ def described_at(bucket: str, chunks: str) -> str:
 
 
 async def put(broker: Broker, name: str, data: bytes, bucket: str = streams.OBJECTS) -> None:
-    """An earlier object of that name is not purged, which would put it out of an erasure's reach."""
+    """An earlier object of that name stays: a purge would put it out of an erasure's reach."""
     upload, size = (
         f"{name}.{secrets.token_hex(6)}",
         min(_CHUNK, broker.nc.max_payload - _HEADER_ROOM),

@@ -22,7 +22,7 @@ _ORPHANS = """
     select f.tenant, f.id, e.head from turnlog.forks f
     join turnlog.erasures e on (e.id, e.tenant) = (f.original, f.tenant)
     join turnlog.checkpoints c on c.partition = f.partition and c.holder = $1
-    where not exists (select from turnlog.erasures own where (own.id, own.tenant) = (f.id, f.tenant))
+    where not exists (select from turnlog.erasures o where (o.id, o.tenant) = (f.id, f.tenant))
     limit $2"""
 
 _FINISH = """
@@ -105,7 +105,8 @@ async def unwiped(
 ) -> dict[Address, int]:
     """In the partitions that `holder` projects, each with its last record."""
     rows = await database.fetch(
-        "select tenant, id, e.seq from turnlog.erasures e join turnlog.checkpoints using (partition)"
+        "select tenant, id, e.seq from turnlog.erasures e"
+        " join turnlog.checkpoints using (partition)"
         " where not wiped and holder = $1 and tenant || '.' || id <> all($2)"
         " order by erased_at desc limit $3",
         holder,
