@@ -21,7 +21,7 @@ from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.decide import Command, decide
 from turnlog.core.events import Facts, Frames, Record, TurnEnded
 from turnlog.core.fold import Fold, is_tombstone
-from turnlog.errors import Refusal, TurnlogError, Unavailable
+from turnlog.errors import Full, Refusal, TurnlogError, Unavailable
 from turnlog.log import codec
 from turnlog.log.log import ConversationLog, Log
 from turnlog.providers import open_reader
@@ -253,8 +253,10 @@ class Replica:
                     if refused == (refused := expected):
                         # Catching up found nothing, as when a record was deleted by hand.
                         raise Unavailable("The log refuses a write that follows its last record.")
-                except Unavailable:
-                    if time.monotonic() > deadline:
+                except Unavailable as error:
+                    # Room will not come within a caller's patience.
+                    full = isinstance(error, Full) and patience < math.inf
+                    if full or time.monotonic() > deadline:
                         raise
                     stale = True
                     await asyncio.sleep(0.1)
