@@ -7,6 +7,7 @@ from functools import cache, partial
 from html.parser import HTMLParser
 from itertools import pairwise
 from random import Random
+from typing import get_args
 
 import msgspec
 
@@ -14,7 +15,7 @@ from tests.core.test_direct_parser import encoded
 from tests.fuzz import seeds
 from tests.providers.driver import FORMATS, Talk
 from tests.providers.rules import check_request
-from turnlog import export, history_file
+from turnlog import export, history_file, wire
 from turnlog.core import copies, frames, jsontext, show
 from turnlog.core import events as e
 from turnlog.core.address import Address
@@ -25,6 +26,8 @@ from turnlog.evidence.answers import explain
 from turnlog.evidence.mentions import claims, holdings
 from turnlog.log import codec
 from turnlog.log.direct import DirectClient
+from turnlog.providers.histories import read_history
+from turnlog.providers.values import mapping
 from turnlog.replay import capture_records, replay
 from turnlog.store.rows import Rows
 from turnlog_services.console.markdown import Growing, render
@@ -103,9 +106,17 @@ def export_file(data):
 
 
 def history_of_messages(data):
-    for format in ("anthropic", "openai-chat", "openai"):
+    for format in get_args(wire.HistoryFormat):
         with contextlib.suppress(Refusal):
             _use(history_file.read(data, format, e.MessageReceived(0, "", "a", USER, 50), 0).fold)
+    try:
+        messages = mapping(jsontext.loads(data)).get("messages")
+    except ValueError:
+        return
+    # Only the proxy reads this format.
+    with contextlib.suppress(Refusal):
+        for exchange in read_history("openai", messages):
+            assert not exchange.answer or exchange.answer.read
 
 
 def nats_messages(data):
