@@ -136,7 +136,7 @@ FUZZ_SECONDS ?= 600
 fuzz: install
 	$(UV) run --frozen --group fuzz python -m tests.fuzz $(FUZZ_SECONDS) $(ONLY)
 
-# A cluster needs nats-server 2.10.23 or later: name one in TURNLOG_NATS_SERVER if the machine's is older.
+# A cluster needs nats-server 2.10.23 or later. If the machine has none, the tests put one in the cache.
 .PHONY: chaos-cluster
 chaos-cluster: install
 	CHAOS_RUNS=$(or $(RUNS),300) CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/cluster/chaos.py

@@ -10,11 +10,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.nodes import Nodes
+from tests.cluster.program import for_cluster
 from tests.crashes import test_chaos as chaos
-from tests.crashes.cluster import Cluster, until
-from tests.crashes.traffic import model
+from tests.crashes.cluster import Cluster, until, verified
+from tests.crashes.traffic import insist, model
 from turnlog.log import streams
+from turnlog.log.broker import Broker
 from turnlog.testing import ScriptedProvider
+from turnlog_services.doctor.examination import Examination
 from turnlog_services.runtime import SERVICES
 
 # Long enough for elections, and for every process to have left the node.
@@ -32,7 +35,7 @@ pytestmark = pytest.mark.timeout(600 + chaos.RUNS)
 async def cluster(turnlog, tmp_path):
     await turnlog._empty_servers()
     async with (
-        Nodes.running(tmp_path) as nodes,
+        Nodes.running(tmp_path, for_cluster()) as nodes,
         ScriptedProvider() as provider,
         contextlib.AsyncExitStack() as stack,
     ):
@@ -75,6 +78,43 @@ async def test_no_fault_breaks_a_promise(cluster):
     pick = random.Random(chaos.SEED)
     count = await chaos.endure(cluster, pick, FAULTS, functools.partial(inflict, cluster, pick))
     assert count["unknown outcomes"] and count["decisions"]
+
+
+async def test_large_bodies_erasure_and_doctor_without_one_node(cluster):
+    servers, text = cluster.servers, "do big: " + "." * 1_500_000
+    (service,) = await cluster.start(",".join(SERVICES), lease=10)
+    nodes, user = servers.nodes, cluster.client(service, roles=["operator"])
+    variables = {
+        "TURNLOG_NATS_URL": servers.nats_url,
+        "TURNLOG_DATABASE_URL": servers.database_url,
+        "TURNLOG_SECRET": servers.secret,
+        "OPENAI_API_KEY": "unused",
+    }
+
+    async def doctor_finds(*expected):
+        async def is_so():
+            findings = await Examination().run(variables, None)
+            return {(f.level, f.check) for f in findings if f.level != "ok"} == {*expected}
+
+        await until(is_so, 90)
+
+    await insist([user], lambda c: c.send("big", "billing", text, id="big"))
+    await user.wait("big")
+    await doctor_finds()
+    async with Broker.open(servers.nats_url) as broker:
+        consumer = await broker.api(f"CONSUMER.INFO.{streams.name(0)}.ingest")
+        assert len(consumer["cluster"]["replicas"]) == 2
+    node = await nodes.leader_of(f"OBJ_{streams.OBJECTS}")
+    await asyncio.to_thread(node.kill)
+    await doctor_finds(("warning", "nats"), ("warning", "replicas"))
+
+    async def is_verified():
+        return (await verified(servers)).clean
+
+    await until(is_verified, 120)
+    assert (await insist([user], lambda c: c.view("big"))).blocks[0].text == text
+    await insist([user], lambda c: c.erase("big"))
+    assert [each async for each in user.conversations()] == []
 
 
 async def test_no_run_fails_in_a_rolling_restart(cluster):

@@ -8,24 +8,20 @@ import secrets
 import signal
 import socket
 
+from tests.cluster.program import CACHE
 from tests.crashes.cluster import free_port, until
 from turnlog.log.broker import Broker, checked
-from turnlog_services.servers.cache import Cache, cache_folder
 from turnlog_services.servers.nats import Nats
 from turnlog_services.servers.programs import find_nats
 from turnlog_services.servers.settings import HOST, Settings
 
 
-def program():
-    return find_nats(Cache(cache_folder(), progress=False))
-
-
 class Node(Nats):
     """`configuration` replaces top-level settings, and None removes one."""
 
-    def __init__(self, data, password="secret", **configuration):
+    def __init__(self, data, program=None, password="secret", **configuration):
         settings = Settings("", password, "", free_port(), 0)
-        super().__init__(data, program(), settings, sync_always=False)
+        super().__init__(data, program or find_nats(CACHE), settings, sync_always=False)
         merged = self._configuration | configuration
         self._configuration = {name: value for name, value in merged.items() if value is not None}
 
@@ -83,7 +79,7 @@ class Nodes:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def running(cls, folder):
+    async def running(cls, folder, program):
         self, password, ports = cls(), secrets.token_hex(8), [free_port() for _ in range(3)]
         self._relays = {(a, b): Relay(ports[b]) for a, b in itertools.permutations(range(3), 2)}
         with contextlib.ExitStack() as stack:
@@ -99,11 +95,13 @@ class Nodes:
                     "name": "turnlog",
                     "listen": f"{HOST}:{port}",
                     "advertise": f"{HOST}:{closed.getsockname()[1]}",
-                    # One route a pair. A pool of them can come back incomplete through a relay.
-                    "pool_size": -1,
                     "routes": [relay.url for (a, _), relay in self._relays.items() if a == n],
                 }
-                node = Node(folder / f"n{n}", password, server_name=f"n{n}", cluster=cluster)
+                if program.version >= (2, 10):
+                    # One route a pair. With a pool of them, a restarted node stayed behind.
+                    cluster["pool_size"] = -1
+                name = f"n{n}"
+                node = Node(folder / name, program, password, server_name=name, cluster=cluster)
                 self.all.append(stack.enter_context(node))
             self.url = ",".join(node.url for node in self.all)
             yield self
