@@ -131,7 +131,7 @@ async def test_it_serves_drains_and_survives(read, built, secrets, turnlog_serve
         await until(lambda: finance.approve("c", waiting.calls[0].id))
         assert (await user.wait("c")).answer == "Done."
 
-        snapshots = built[1].parent / "opt/turnlog/snapshots.py"
+        snapshots = "../opt/turnlog/snapshots.py"
         for command in ("turnlog doctor", f"python {snapshots} save /tmp/backup"):
             done = await machine.run(gateway, *command.split())
             assert done.returncode == 0, done.stdout + done.stderr
