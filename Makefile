@@ -151,7 +151,7 @@ test-pgbouncer: install
 	PATH="$$PATH:$(POOLER)/usr/sbin" LD_LIBRARY_PATH="$$(echo $(POOLER)/usr/lib/*-linux-gnu)" \
 		$(BIN)/pytest -s tests/cluster/pgbouncer.py
 
-# It needs Compose, kubectl, nginx, wget and nats-server 2.10 or later.
+# It needs Compose, kubectl, nginx, wget and nats-server 2.10.23 or later.
 .PHONY: test-deploy
 test-deploy: install
 	PATH="$$PATH:$(CURDIR)/.tools/bin:/usr/sbin" TEST_DEPLOY=1 $(BIN)/pytest tests/deploy

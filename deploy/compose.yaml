@@ -70,7 +70,7 @@ services:
 
   nats:
     <<: *confined
-    image: nats:2.10-alpine
+    image: nats:2.10.27-alpine
     command: [nats-server, --config, /etc/turnlog/server.conf]
     environment:
       NATS_PASSWORD: '"${NATS_PASSWORD:?see docs/deploy.md}"'

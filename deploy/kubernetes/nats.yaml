@@ -36,7 +36,7 @@ spec:
       volumes: [{name: config, configMap: {name: nats}}]
       containers:
         - name: nats
-          image: nats:2.10-alpine
+          image: nats:2.10.27-alpine
           command: [nats-server, --config, /etc/turnlog/cluster.conf]
           ports: [{name: monitor, containerPort: 8222}]
           env:
