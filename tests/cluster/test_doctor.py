@@ -9,13 +9,16 @@ import pytest
 
 from tests.crashes.cluster import TURNLOG, until
 from tests.crashes.ledger_app import billing
+from turnlog.app.app import App
 from turnlog.errors import TurnlogError
 from turnlog.log import streams
 from turnlog.log.broker import Broker, checked
 from turnlog.log.log import Log
 from turnlog.nats_options import NatsOptions
+from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.testing import Reply
+from turnlog_services import runtime
 from turnlog_services.doctor import jetstream
 from turnlog_services.doctor.examination import Examination
 
@@ -70,19 +73,30 @@ async def doctor(variables, *arguments):
         ({"description": "turnlog partition 1 of 2"}, "this log's partitions"),
     ],
 )
-async def test_unsafe_stream_settings_are_refused(turnlog, settings, harm):
-    await turnlog._empty_servers()
-    turnlog._used = True
-    async with Broker.open(turnlog.servers.nats_url) as broker:
+async def test_unsafe_stream_settings_are_refused(turnlog_servers, settings, harm):
+    async with Broker.open(turnlog_servers.nats_url) as broker:
+        await broker.api(f"STREAM.DELETE.{STREAM}")
         # A stream can be sealed only once it exists.
         checked(await broker.api(f"STREAM.CREATE.{STREAM}", **SOUND | settings | {"sealed": False}))
         if "sealed" in settings:
             checked(await broker.api(f"STREAM.UPDATE.{STREAM}", **SOUND | settings))
+    chosen = Settings(nats_url=turnlog_servers.nats_url, database_url=turnlog_servers.database_url)
     with pytest.raises(TurnlogError, match=f"{STREAM} .*{harm}.*`nats stream"):
-        async with turnlog.serve(billing, only=["projector"]):
+        async with runtime.running(App([billing]), chosen, ["projector"]):
             pass
-    findings = await Examination().run(environ(turnlog.servers), None)
-    assert [each.level for each in findings if harm in each.message] == ["fault"]
+
+
+async def test_doctor_finds_them_too_and_a_full_stream(turnlog):
+    await turnlog._empty_servers()
+    async with Broker.open(turnlog.servers.nats_url) as broker:
+        odd = {"storage": "memory", "max_msgs": 1, "deny_delete": True}
+        checked(await broker.api(f"STREAM.CREATE.{STREAM}", **SOUND | odd))
+        await streams.ensure(broker)
+        checked(await broker.request(streams.subject(1, "default.c.frames"), b"filler"))
+    found = await trouble(turnlog.servers)
+    assert "kept in memory" in found["fault", "streams"]
+    assert "deny_delete" in found["warning", "streams"]
+    assert "max_msgs" in found["fault", "space"]
 
 
 @pytest.mark.parametrize(

@@ -94,8 +94,8 @@ class Examination:
             message = f"The log has {count} partitions for good, whatever TURNLOG_PARTITIONS says."
             trouble.append(Finding("warning", "streams", message, f"Set it to {count}."))
         well = (
-            f"All {len(found)} keep what they acknowledge through a crash. Through a power loss, "
-            "that takes `sync_interval: always`, which NATS does not show to clients."
+            f"All {len(found)} have safe settings. Surviving a power loss also takes "
+            "`sync_interval: always`, which NATS does not show to clients."
         )
         self.findings += or_ok(trouble, "streams", well)
         return None if missing else Log(broker, count)

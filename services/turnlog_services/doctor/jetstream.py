@@ -120,6 +120,9 @@ def check_health(broker: Broker, found: dict[str, Info]) -> Iterator[Finding]:
         elif behind := [peer["name"] for peer in group.get("replicas", ()) if not peer["current"]]:
             message = f"{name} is not current on {', '.join(behind)}."
             yield Finding("warning", "replicas", message, "Start that node, or let it catch up.")
+        if config.get("deny_delete"):
+            message = f"{name} lets no record be deleted (deny_delete), so erasing cannot finish."
+            yield Finding("warning", "streams", message, _ANEW.format(name))
         for limit, used in (("max_bytes", state["bytes"]), ("max_msgs", state["messages"])):
             if 0 < config[limit] * _NEARLY_FULL <= used:
                 message = f"{name} holds {used} of its {limit} of {config[limit]}."
