@@ -172,3 +172,8 @@ fixture: install
 .PHONY: test-memory
 test-memory: install
 	CAP_MIB=1792 $(BIN)/pytest -s tests/limits/test_memory.py
+
+# Also restores a backup that was taken under traffic.
+.PHONY: test-backup
+test-backup: install
+	TEST_BACKUP=1 $(BIN)/pytest tests/backup
