@@ -1,11 +1,13 @@
 """The commands of docs/backup.md, as they stand there."""
 
 import asyncio
+import itertools
 import json
 import os
 import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import asyncpg
@@ -13,10 +15,9 @@ import pytest
 
 from tests.backup.programs import postgres_programs
 from tests.cli.process import Shell
-from tests.crashes.cluster import verified
-from tests.crashes.conftest import ledger  # noqa: F401
+from tests.crashes.cluster import until, verified
 from tests.crashes.ledger_app import billing
-from tests.crashes.traffic import answer_to, model
+from tests.crashes.traffic import Visit, answer_to, model
 from tests.docs.pages import ROOT, blocks
 from tests.proxy.program import PNG
 from turnlog import Attachment
@@ -57,7 +58,7 @@ async def lose_the_rows(servers):
     await connection.close()
 
 
-async def test_a_restore_repeats_no_tool_that_postgres_saw_start(servers, run, ledger, tmp_path):  # noqa: F811
+async def test_a_restore_repeats_no_tool_that_postgres_saw_start(servers, run, ledger, tmp_path):
     harness, file = Harness(servers), Attachment(PNG + bytes(1_500_000))
     async with harness.serve(billing) as app:
         app.provider.script(model)
@@ -115,3 +116,37 @@ async def test_a_damaged_or_unfinished_backup_is_refused(run, tmp_path):
     assert "not a whole backup" in (await run(RESTORE_STREAMS)).error
     (folder / "streams.json").write_text('{"TURNLOG_LOG_0": {"sha256": "0"}}')
     assert "TURNLOG_LOG_0.s2 is damaged" in (await run(RESTORE_STREAMS)).error
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_BACKUP"), reason="`make test-backup` runs it")
+@pytest.mark.timeout(600)
+async def test_a_backup_taken_under_traffic_ends_every_run_and_repeats_no_tool(
+    servers, run, ledger
+):
+    harness, numbers = Harness(servers), itertools.count()
+    async with harness.serve(billing) as app:
+        app.provider.script(model)
+
+        async def keep_visiting():
+            while not saving.done():
+                await Visit(f"c{next(numbers)}", 1, [app.user], [app.operator]).play()
+
+        async def save():
+            await until(lambda: len(ledger.entries()) > 10)
+            return (await run(BACK_UP)).ok
+
+        saving = asyncio.create_task(save())
+        await asyncio.gather(saving, *(keep_visiting() for _ in range(12)))
+        assert (await verified(servers)).clean
+
+    await asyncio.to_thread(lose_the_log, servers)
+    assert "Calls that the log had lost" in (await run(RESTORE_STREAMS + RECONCILE)).ok
+    async with harness.serve(billing, lease_seconds=2) as app:
+        app.provider.script(model)
+        ids = [each.id async for each in app.operator.conversations()]
+        assert len(ids) >= 12
+        for id in ids:
+            await app.operator.wait(id)
+        assert (await verified(servers)).clean
+    starts = Counter((e["tool"], e["ref"]) for e in ledger.entries() if e["tool"] != "sync")
+    assert max(starts.values()) == 1

@@ -1,0 +1,3 @@
+from tests.crashes.conftest import ledger
+
+__all__ = ["ledger"]
