@@ -97,9 +97,6 @@ class Nodes:
                     "advertise": f"{HOST}:{closed.getsockname()[1]}",
                     "routes": [relay.url for (a, _), relay in self._relays.items() if a == n],
                 }
-                if program.version >= (2, 10):
-                    # One route a pair. With a pool of them, a restarted node stayed behind.
-                    cluster["pool_size"] = -1
                 name = f"n{n}"
                 node = Node(folder / name, program, password, server_name=name, cluster=cluster)
                 self.all.append(stack.enter_context(node))
