@@ -31,6 +31,15 @@ from turnlog.evidence.steps import CallExplanation
 _decode_update = msgspec.json.Decoder(Update).decode
 
 
+class MessageOptions(TypedDict, total=False):
+    id: str | None
+    model: str | None
+    when_busy: WhenBusy
+    files: Iterable[Attachment]
+    tools: Iterable[FrontTool]
+    replaces: int | None
+
+
 class AuditQuery(TypedDict, total=False):
     since: datetime | None
     until: datetime | None
@@ -47,25 +56,19 @@ class Client(Connection):
     """
 
     async def send(
-        self,
-        conversation: str,
-        agent: str,
-        text: str,
-        *,
-        id: str | None = None,
-        model: str | None = None,
-        when_busy: WhenBusy = "queue",
-        files: Iterable[Attachment] = (),
-        tools: Iterable[FrontTool] = (),
-        replaces: int | None = None,
+        self, conversation: str, agent: str, text: str, **options: Unpack[MessageOptions]
     ) -> wire.Accepted:
         """Post a message. Sending the same `id` again is the same message.
 
         `tools` are yours to run. `replaces` is the run whose message this one edits.
         """
-        id = id or secrets.token_hex(12)
-        body = wire.MessageBody(agent, jsontext.clean_text(text), id, model, when_busy)
-        body.files, body.tools, body.replaces = _uploads(files), list(tools), replaces
+        fields: dict[str, Any] = {
+            **options,
+            "id": options.get("id") or secrets.token_hex(12),
+            "files": _uploads(options.get("files", ())),
+            "tools": list(options.get("tools", ())),
+        }
+        body = wire.MessageBody(agent, jsontext.clean_text(text), **fields)
         path = _path(conversation, "messages")
         try:
             return await self.request("POST", path, wire.Accepted, body)
@@ -73,16 +76,10 @@ class Client(Connection):
             return await self.request("POST", path, wire.Accepted, body)
 
     async def ask(
-        self,
-        conversation: str,
-        agent: str,
-        text: str,
-        *,
-        model: str | None = None,
-        files: Iterable[Attachment] = (),
+        self, conversation: str, agent: str, text: str, **options: Unpack[MessageOptions]
     ) -> View:
-        """Post a message, and return the view when its run has ended or waits for a decision."""
-        accepted = await self.send(conversation, agent, text, model=model, files=files)
+        """As `send`, and return the view when the run has ended or waits."""
+        accepted = await self.send(conversation, agent, text, **options)
         return await self.wait(conversation, accepted.run)
 
     async def view(self, conversation: str, *, at: int | None = None) -> View:
