@@ -23,7 +23,7 @@ from turnlog_services.frontends.ai_sdk import input as ai_sdk
 from turnlog_services.frontends.ai_sdk.chunks import AiSdkTeller
 from turnlog_services.frontends.ai_sdk.messages import transcript
 from turnlog_services.frontends.teller import Teller
-from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest
+from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, SSE, ApiRequest
 from turnlog_services.gateway.streams import EventStream
 
 Id = FromPath[str]
@@ -31,7 +31,6 @@ Text = FromQuery[str | None]
 Wait = Annotated[bool, QueryParameter(description="Stay open while the run waits for others.")]
 Sdk = Annotated[int, QueryParameter(ge=6, description="From 7, a retried turn is taken back.")]
 
-_SSE = "text/event-stream"
 _AI_SDK_HEADERS = [(b"cache-control", b"no-cache"), (b"x-vercel-ai-ui-message-stream", b"v1")]
 
 
@@ -45,7 +44,7 @@ class HistoryRequest(ApiRequest):
 
 _POST: dict[str, Any] = {
     "status_code": 200,
-    "media_type": _SSE,
+    "media_type": SSE,
     "request_class": HistoryRequest,
     "request_max_body_size": MAX_UPLOAD_BYTES,
 }
@@ -101,7 +100,7 @@ async def run_ai_sdk(
 
 @get(
     "/ai-sdk/{agent:str}/{id:str}/stream",
-    media_type=_SSE,
+    media_type=SSE,
     responses={204: ResponseSpec(None, description="No run is active.")},
 )
 async def resume_ai_sdk(

@@ -11,6 +11,7 @@ from functools import partial
 
 import structlog
 
+from turnlog import tasks
 from turnlog.core import events as e
 from turnlog.core.conversation import Unfoldable
 from turnlog.errors import Invalid, Unavailable
@@ -76,8 +77,7 @@ class Tracer:
             # A request that was cut off would be sent again after the restart.
             self._stopping.set()
             await asyncio.wait([task], timeout=_EXIT_SECONDS)
-            task.cancel()
-            await asyncio.wait([task])
+            await tasks.end([task])
 
     async def _keep(self) -> None:
         while True:

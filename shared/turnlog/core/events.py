@@ -388,7 +388,6 @@ Fact = (
     | Forked
     | Erased
 )
-Settlement = CallSucceeded | CallFailed | CallCancelled
 
 
 class Facts(Struct, frozen=True):
