@@ -83,8 +83,10 @@ class Oidc:
             found = found.split() if self.roles_claim in ("scope", "scp") else [found]
         if not isinstance(found, list | dict):
             raise Invalid(f"its claim {self.roles_claim!r} holds no roles.")
+        if isinstance(found, dict):
+            found = [name for name, held in found.items() if held not in (False, "false", None)]
         if not self.role_map:
-            return list(found)
+            return found
         return sorted({ours for theirs, ours in self.role_map if theirs in found})
 
 

@@ -16,7 +16,7 @@ from turnlog.core.address import Address
 from turnlog.errors import Conflict, Forbidden, Invalid, NotFound, TurnlogError
 from turnlog.live.conversations import Conversations
 from turnlog.live.guard import log_has
-from turnlog.log import objects, streams
+from turnlog.log import codec, objects, streams
 from turnlog.store import projection
 
 AGENTS = remains.AGENTS
@@ -163,6 +163,84 @@ async def test_a_run_is_stopped_and_its_viewers_are_let_go(app, word, what, turn
     await until(lambda: Address("default", what) not in app.conversations._replicas, 10)
     assert len(app.provider.requests) <= asked + 1
     await until(lambda: is_nowhere(app, turnlog_servers, word))
+
+
+async def test_each_kind_of_stream_is_ended_properly(app, word):
+    text = f"stall {word}"
+    ag_ui = {
+        "threadId": "ag",
+        "runId": "r",
+        "messages": [{"id": "m", "role": "user", "content": text}],
+    }
+    parts = [{"type": "text", "text": text}]
+    ai_sdk = {"id": "ai", "messages": [{"id": "m", "role": "user", "parts": parts}]}
+    token = app.token("user")
+    headers = {
+        "authorization": f"Bearer {token}",
+        "cookie": f"turnlog_console={token}",
+        "accept": "text/event-stream",
+    }
+    async with aiohttp.ClientSession(app.url, headers=headers, raise_for_status=True) as http:
+        opened = [
+            await http.post("/v1/ag-ui/a", json=ag_ui),
+            await http.post("/v1/ai-sdk/a", json=ai_sdk),
+            await http.post("/v1/conversations/v1/messages", json={"agent": "a", "text": text}),
+            await http.get("/v1/conversations/v1/updates"),
+            await http.get("/c/v1/patches"),
+        ]
+        await asyncio.gather(*map(app.user.erase, ("ag", "ai", "v1")))
+        # Reading a response that broke off raises.
+        told = [await response.text() for response in opened]
+    why = '"The conversation was erased."'
+    assert f'"RUN_ERROR","message":{why}' in told[0].splitlines()[-2]
+    assert told[1].endswith(f'"errorText":{why}}}\n\ndata: [DONE]\n\n')
+
+
+@pytest.mark.parametrize("live", [False, True])
+async def test_a_user_cannot_erase_an_approval_that_took_effect_in_a_fork(app, live):
+    id, finance = f"audited-{live}", app.client("fiona", roles=["finance"])
+    await app.ask("refund it", id)
+    await app.user.cancel(id)
+    await app.operator.fork(id, 1, id=f"{id}-1")
+    await app.operator.wait(f"{id}-1")
+    await app.operator.fork(f"{id}-1", 1, id=(fork := f"{id}-2"), live=live)
+    await finance.approve(fork, (await app.operator.wait(fork)).calls[0].id)
+    await app.operator.wait(fork)
+    assert (fork in {entry.conversation for entry in await app.operator.audit()}) == live
+    if live:
+        with pytest.raises(Forbidden, match="another person's decision"):
+            await app.user.erase(id)
+    await (app.operator if live else app.user).erase(id)
+    assert fork not in await listed(app)
+
+
+async def test_neighbours_are_unharmed(app, turnlog_servers):
+    other = app.client("user", tenant="default-2", roles=["operator"])
+    kept = [(app.user, "nn"), (app.user, "n-fork"), (app.user, "N"), (other, "n")]
+    for client, id in [*kept, (app.user, "n")]:
+        await client.ask(id, "a", "look same", files=[pdf("same")])
+    await other.fork("n", 1, id="f")
+    await app.operator.fork("n", 1, id="f")
+    await asyncio.gather(other.wait("f"), app.operator.wait("f"))
+    await app.operator.import_file(await app.operator.export("f"), id="f-imported")
+    await app.user.erase("n")
+    for client, id in [*kept, (other, "f"), (app.operator, "f-imported")]:
+        assert (await client.view(id)).answer == "It is same."
+        assert await client.file(id, pdf("same").file.id) == pdf("same").data
+    assert (await verified(turnlog_servers)).clean
+
+
+async def test_a_late_record_whose_body_is_gone_is_still_overwritten(app):
+    await app.ask("look it", "late")
+    await app.user.erase("late")
+    log, whole = log_of(app, "late"), app.conversations.sources.log
+    fields, _ = codec.encode(e.Frames(0, clock.now(), 2, 7, b""))
+    await whole.broker.request(log._frames, codec.pack(fields, stored_as=b"default.late.gone"))
+
+    async def is_gone():
+        return not await log.last_frames()
+
+    await until(is_gone, 20)
 
 
 async def test_what_a_stale_worker_still_writes_is_refused_or_removed(app, word, turnlog_servers):

@@ -1,24 +1,30 @@
 """An erasure is finished after a crash, and nothing brings the conversation back."""
 
 import asyncio
+import contextlib
 import shutil
 
 import pytest
 
 from tests.changes import stream
-from tests.crashes.cluster import until, verified
+from tests.crashes.cluster import Cluster, restart, until, verified
 from tests.erasure.remains import (
     AGENTS,
     files_with,
     is_done,
     is_nowhere,
     listed,
+    log_of,
     marker,
     model,
     pdf,
 )
+from turnlog import clock
+from turnlog.core.events import Frames
 from turnlog.errors import NotFound
 from turnlog.log import erasure as wiping
+from turnlog.log import streams
+from turnlog.log.broker import Broker
 from turnlog.repair.commands import rebuild
 from turnlog_services.gateway import erasure as route
 
@@ -30,6 +36,10 @@ async def filled(app):
     await app.ask("look kept", "kept")
     await stream.announced(app)
     return word
+
+
+async def has_no_frames(log):
+    return not await log.last_frames()
 
 
 async def stays_erased(app, servers, word):
@@ -71,6 +81,42 @@ async def test_it_is_finished_after_a_crash_half_way(turnlog, monkeypatch, drop_
         await until(lambda: is_nowhere(app, turnlog.servers, word))
         assert (await rebuild(*app.conversations.sources[:2])).clean
         await stays_erased(app, turnlog.servers, word)
+
+
+async def test_it_is_finished_after_the_projector_and_nats_are_killed(turnlog, tmp_path):
+    servers, extra = turnlog.servers, 600
+    async with turnlog.serve(AGENTS) as app:
+        word = await filled(app)
+        # Frames that come twice are ignored, and make the erasure long enough to hit.
+        again = Frames(0, clock.now(), 1, 0, f"data: {word}\n\n".encode())
+        await log_of(app, "c").append_frames(*[again] * extra)
+        name, provider = streams.name(log_of(app, "c").partition), app.provider
+
+    async with contextlib.AsyncExitStack() as stack:
+        broker = await stack.enter_async_context(Broker.open(servers.nats_url))
+
+        async def held():
+            return (await broker.api(f"STREAM.INFO.{name}"))["state"]["messages"]
+
+        cluster, whole = Cluster(servers, provider, tmp_path, stack), await held()
+        (service,) = await cluster.start("gateway,projector")
+        asking = asyncio.create_task(cluster.client(service).erase("c"))
+        while await held() > whole - 20:
+            assert not asking.done(), asking.result()
+        service.kill()
+        asking.cancel()
+        await restart(servers.nats)
+    assert files_with(servers, word)
+    async with turnlog.serve(AGENTS) as app:
+        await stays_erased(app, servers, word)
+        app.provider.script(model)
+        assert (await app.ask("look more", "kept")).answer == "It is more."
+        # The checkpoint then names the partition's last record, which is overwritten.
+        await log_of(app, "c").append_frames(again)
+        await until(lambda: has_no_frames(log_of(app, "c")))
+    await restart(servers.nats)
+    async with turnlog.serve(AGENTS) as app:
+        await stays_erased(app, servers, word)
 
 
 async def test_a_log_from_before_the_erasure_is_erased_again(turnlog, tmp_path):

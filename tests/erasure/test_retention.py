@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tests.changes import stream
@@ -10,6 +12,7 @@ from turnlog.core.address import Address
 from turnlog.core.erasure import Retention
 from turnlog.errors import TurnlogError
 from turnlog.settings import Settings
+from turnlog.store import projection
 from turnlog_services.approvals import retention
 
 DAY = 86_400_000
@@ -66,6 +69,34 @@ async def test_idle_ones_go_and_those_that_matter_stay(turnlog, monkeypatch):
 
         await until(decided_is_gone)
         assert (await app.operator.reject("waiting", view.calls[0].id)).state == "cancelled"
+
+
+async def test_a_fork_that_has_no_rows_yet_keeps_its_original(turnlog, monkeypatch):
+    async with turnlog.serve(AGENTS) as app:
+        app.provider.script(remains.model)
+        await app.ask("refund it", "c")
+        await app.user.cancel("c")
+        await stream.announced(app)
+        commit, checkpoints = projection.commit, projection.checkpoints
+        free, looks = asyncio.Event(), []
+
+        async def lagging(*given):
+            await free.wait()
+            return await commit(*given)
+
+        async def counted(*given, **named):
+            looks.append(asyncio.current_task())
+            return await checkpoints(*given, **named)
+
+        monkeypatch.setattr(projection, "commit", lagging)
+        monkeypatch.setattr(projection, "checkpoints", counted)
+        await app.operator.fork("c", 1, id="waiting")
+        await app.operator.wait("waiting")
+        sweep = asyncio.create_task(retention._sweep(app.conversations, Retention(1, 1)))
+        await until(lambda: sweep.done() or looks.count(sweep) > 1)
+        free.set()
+        await sweep
+        assert await listed(app) == {"c", "waiting"}
 
 
 def test_settings():

@@ -132,7 +132,8 @@ async def test_generated_requests_cause_no_server_error(app):
         run()
 
     failures = []
-    for operation in operations():
+    # Whatever came after an erasure would only meet 404.
+    for operation in sorted(operations(), key=lambda each: each.method.lower() == "delete"):
         try:
             await asyncio.to_thread(fuzz, operation)
         except BaseExceptionGroup as error:

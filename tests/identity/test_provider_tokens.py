@@ -147,6 +147,9 @@ async def test_claims_are_mapped(idp):
             await who(token(email_verified=False))
     async with checking(idp, roles_claim="scope") as who:
         assert (await who(idp.sign(scope="openid operator"))).roles == ("openid", "operator")
+    flags = {"operator": False, "legal": None, "admin": "false", "fin": True, "sales": {"org": "a"}}
+    async with checking(idp, roles_claim="roles") as who:
+        assert (await who(idp.sign(roles=flags))).roles == ("fin", "sales")
 
 
 NAMES = st.sampled_from(["sub", "a", "b", "a.b", "operator", "*", "tenant", "roles"])

@@ -10,7 +10,8 @@ from turnlog.core.address import Address
 from turnlog.core.erasure import Retention
 from turnlog.errors import Unavailable
 from turnlog.live.conversations import Conversations
-from turnlog.store import erasures
+from turnlog.log import streams
+from turnlog.store import erasures, projection
 from turnlog_services.approvals.sweeper import attempt
 
 _DAY = 86_400_000
@@ -28,7 +29,22 @@ async def enforce(conversations: Conversations, days: float, audit_days: float |
         await asyncio.sleep(min(max(retention.idle / 10_000, 0.2), 600))
 
 
+async def _until_projected(conversations: Conversations) -> None:
+    """Only the rows know of a fork, which goes with its original and may be in any partition."""
+    log, database = conversations.sources[:2]
+    ends = {}
+    for partition in range(log.partitions):
+        last = await log.get(partition, last_by_subj=streams.subject(partition, ">"))
+        ends[partition] = last.seq if last else 0
+    while True:
+        reached = {each.partition: each.seq for each in await projection.checkpoints(database)}
+        if all(reached.get(partition, 0) >= seq for partition, seq in ends.items()):
+            return
+        await asyncio.sleep(0.2)
+
+
 async def _sweep(conversations: Conversations, retention: Retention) -> None:
+    await _until_projected(conversations)
     database, now, after = conversations.sources.database, clock.now(), None
     idle, audit = (None if period is None else max(now - period, 0) for period in retention)
     command = partial(erasure.expire, retention=retention)

@@ -4,15 +4,17 @@ from litestar import get, post
 
 from turnlog.core import erasure
 from turnlog_services.console.pages import Page, tab, transcript_of
-from turnlog_services.gateway.erasure import erase
+from turnlog_services.gateway.erasure import erase, fork_deciders
 from turnlog_services.gateway.http import ApiRequest
 from turnlog_services.gateway.routes import Id, Text
 
 
 @get("/c/{id:str}/erase")
 async def erase_form(request: ApiRequest, id: Id, tenant: Text = None) -> Page:
-    async with request.api.reading(request.user, await request.address(id, tenant)) as (replica, _):
-        erasure.require_eraser(replica.conversation, request.user)
+    api, user, address = request.api, request.user, await request.address(id, tenant)
+    async with api.reading(user, address) as (replica, _):
+        in_forks = await fork_deciders(api, user, address)
+        erasure.require_eraser(replica.conversation, user, in_forks)
     return await tab(request, "erase.html", await transcript_of(request, id, tenant))
 
 

@@ -30,11 +30,19 @@ class Erasing(msgspec.Struct):
     id: str
 
 
+async def fork_deciders(api: Api, user: User, address: Address) -> set[str]:
+    if access.is_operator(user):
+        return set()  # No decision stops them, so they need no Postgres.
+    await api.projected()
+    return await erasures.fork_deciders(api.database, address)
+
+
 async def erase(api: Api, user: User, address: Address) -> None:
     """Append the tombstone, unless it is there."""
+    command = partial(erasure.erase, user=user, in_forks=await fork_deciders(api, user, address))
     async with api.conversations.hold(address) as replica:
         try:
-            await replica.execute(_WRITER, partial(erasure.erase, user=user))
+            await replica.execute(_WRITER, command)
         except access.Gone:
             erased = replica.conversation.head.erased
             if not (erased and erasure.may_know(erased, user)):

@@ -23,6 +23,7 @@ _HEADERS = {
 }
 _EXPIRED = "The token has expired. The run goes on: reconnect with a new one."
 _CLOSING = "The gateway is shutting down. The run goes on: reconnect."
+_ERASED = "The conversation was erased."
 _encode = msgspec.json.Encoder().encode
 
 
@@ -57,7 +58,7 @@ class Streams:
 
 
 class EventStream(Response[Any]):
-    """It ends once `until` holds, or is `cut` with its token or the gateway. The run goes on."""
+    """It ends once `until` holds, or is `cut` with its conversation, token or gateway."""
 
     def __init__(
         self,
@@ -77,6 +78,11 @@ class EventStream(Response[Any]):
     def to_asgi_response(self, *args: Any, **kwargs: Any) -> Any:
         return self._send_events
 
+    def _why_barred(self, watch: Watch) -> str | None:
+        if watch.replica.conversation.head.erased:
+            return _ERASED
+        return None if time.time() < self._expires_at else _EXPIRED
+
     async def _send_events(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A refusal to watch is raised before the response starts, and is answered like any other.
         async with self._watching as watch:
@@ -87,12 +93,11 @@ class EventStream(Response[Any]):
             try:
                 await send({"type": "http.response.start", "status": 200, "headers": self._headers})
                 while not hung_up.done():
-                    allowed = time.time() < self._expires_at
-                    body = self._render(watch) if allowed and watch.behind else b":\n\n"
-                    cut = self._streams.closing or not allowed
-                    if cut:
-                        body += self._cut(_CLOSING if allowed else _EXPIRED)
-                    more = not (cut or self._until(watch.replica.conversation))
+                    why = self._why_barred(watch)
+                    body = self._render(watch) if watch.behind and not why else b":\n\n"
+                    if why := why or (_CLOSING if self._streams.closing else None):
+                        body += self._cut(why)
+                    more = not (why or self._until(watch.replica.conversation))
                     if len(body) > PIECE_BYTES:
                         body = self._streams.unsent.share(body)
                         if not await self._streams.unsent.send(body, send):

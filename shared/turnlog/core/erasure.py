@@ -1,5 +1,6 @@
 """Commands that erase a conversation. Each gives its tombstone, after which it takes no fact."""
 
+from collections.abc import Set
 from typing import NamedTuple
 
 from turnlog.core import access
@@ -32,17 +33,18 @@ def _deciders(c: Conversation) -> set[str | None]:
     return {call.approval.by for call in _calls(c) if call.approval and call.approval.decision}
 
 
-def require_eraser(c: Conversation, user: e.User) -> None:
-    if access.audience(c, user) != "operator" and _deciders(c) - {user.subject}:
+def require_eraser(c: Conversation, user: e.User, in_forks: Set[str]) -> None:
+    """`in_forks` are those who decided in its forks, which would go with it."""
+    if access.audience(c, user) != "operator" and {*_deciders(c), *in_forks} - {user.subject}:
         raise Forbidden(
             "This conversation holds another person's decision, so only an operator can erase it."
         )
 
 
-def erase(c: Conversation, now: int, *, user: e.User) -> list[e.Fact]:
+def erase(c: Conversation, now: int, *, user: e.User, in_forks: Set[str]) -> list[e.Fact]:
     # An operator can also be rid of a copy that broke off half way.
     if not (c.head.copying and access.is_operator(user)):
-        require_eraser(c, user)
+        require_eraser(c, user, in_forks)
     return [tombstone(c, user.subject)]
 
 

@@ -122,7 +122,7 @@ class Batch:
                     else:
                         streamed[key] = followed
             except Unfoldable as error:
-                await self._pass_over(key, str(error))
+                await self._pass_over(key, message.seq, str(error))
             except Invalid:
                 logger.error("record_without_conversation", seq=message.seq)
         for key, followed in streamed.items():
@@ -168,7 +168,7 @@ class Batch:
         self._changed.pop(key, None)
         self._aside.pop(address, None)
 
-    async def _pass_over(self, key: str, why: str) -> None:
+    async def _pass_over(self, key: str, seq: int, why: str) -> None:
         """What an erasure has half removed need not fold, since its tombstone is still to come."""
         try:
             address = streams.address_of(key)
@@ -176,7 +176,7 @@ class Batch:
             return
         if tombstone := await self._log.of(address).tombstone():
             # No later than the projector has come, which is as far as the eraser may go.
-            self._erase(key, Erasure(erased_head(tombstone), self.checkpoint.seq))
+            self._erase(key, Erasure(erased_head(tombstone), seq))
         else:
             self._set_aside(key, why)
 

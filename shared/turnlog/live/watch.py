@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 
 from turnlog.core import show
-from turnlog.core.access import Audience, Gone
+from turnlog.core.access import Audience
 from turnlog.core.conversation import Conversation
 from turnlog.core.view import Update
 from turnlog.live.replica import Replica
@@ -26,10 +26,8 @@ class Watch:
         self.replica.listeners[self.wake] = None
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> bool:
-        """Once the conversation is erased, taking an update ends the block."""
+    def __exit__(self, *_: object) -> None:
         del self.replica.listeners[self.wake]
-        return isinstance(error, Gone)
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -49,8 +47,6 @@ class Watch:
     def take(self) -> Update:
         """All that changed since the last one."""
         c, id = self.replica.conversation, self.replica.log.address.conversation
-        if c.head.erased:
-            raise Gone
         if c is self._seen:
             update = show.next_update(c, id, self.audience, self.cursor)
         else:

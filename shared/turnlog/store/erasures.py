@@ -32,11 +32,20 @@ _FINISH = """
     delete from turnlog.forks where tenant = $1 and id = $2 and exists (select from done)
     and not exists (select from turnlog.forks where tenant = $1 and original = $2)"""
 
-_IS_DONE = """
+_FAMILY = """
     with recursive family (id) as (
         select $2::text collate "C"
         union select f.id from turnlog.forks f join family on f.original = family.id
-        where f.tenant = $1)
+        where f.tenant = $1)"""
+
+_FORK_DECIDERS = f"""{_FAMILY}
+    select distinct k.decided_by from family
+    join turnlog.calls k on (k.conversation, k.tenant) = (family.id, $1)
+    join turnlog.call_transitions t
+        on (t.conversation, t.tenant, t.call, t.state) = (k.conversation, $1, k.id, 'running')
+    where k.origin = 'fork' and not k.copied and k.decided_by is not null"""
+
+_IS_DONE = f"""{_FAMILY}
     select bool_and(coalesce(e.wiped, false)) from family
     left join turnlog.erasures e on (e.id, e.tenant) = (family.id, $1)"""
 
@@ -130,6 +139,12 @@ async def finish(database: Database, address: Address, seq: int) -> None:
 async def is_done(database: Database, address: Address) -> bool:
     """For its forks too, and theirs."""
     return bool((await database.fetch(_IS_DONE, address.tenant, address.conversation))[0][0])
+
+
+async def fork_deciders(database: Database, address: Address) -> set[str]:
+    """Who approved a call that really started in a fork, as the audit trail has it."""
+    rows = await database.fetch(_FORK_DECIDERS, address.tenant, address.conversation)
+    return {row[0] for row in rows}
 
 
 async def expired(

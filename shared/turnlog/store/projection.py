@@ -27,8 +27,19 @@ class Stored(NamedTuple):
     set_aside: str | None
 
 
+class _Undo(Exception):
+    pass
+
+
 # Postgres, or its driver, refuses a value: no retry will help.
-BAD_ROW = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, ValueError, OverflowError)
+BAD_ROW = (
+    asyncpg.DataError,
+    asyncpg.ProgramLimitExceededError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.CardinalityViolationError,
+    ValueError,
+    OverflowError,
+)
 
 _decode_head = msgspec.json.Decoder(Head).decode
 _decode_items = msgspec.json.Decoder(list[Run | Turn | Block | Call]).decode
@@ -43,6 +54,10 @@ def _upsert(parameter: int, name: str) -> str:
         on conflict ({key}) do update set ({rest}) = row({excluded}))"""
 
 
+def _upserts(first_parameter: int) -> str:
+    return ", ".join(_upsert(number, name) for number, name in enumerate(TABLES, first_parameter))
+
+
 # One statement, so one transaction and one round trip.
 _COMMIT = f"""
     with moved as (
@@ -53,8 +68,10 @@ _COMMIT = f"""
         select *, now(), now(), 0 from unnest($7::text[], $8::text[], $9::text[])
         where exists (select from moved)
         on conflict (id, tenant) do update set set_aside = excluded.set_aside, due_at = null),
-    {", ".join(_upsert(number, name) for number, name in enumerate(TABLES, 10))}
+    {_upserts(10)}
     select from moved"""
+
+_TRY = f"with moved as (select), {_upserts(1)} select"
 
 _HOLD = """
     insert into turnlog.checkpoints as c (partition, holder, held_until)
@@ -116,14 +133,16 @@ async def commit(database: Database, before: Checkpoint, after: Checkpoint, rows
 
 
 async def refusal(connection: Connection, rows: Rows) -> str | None:
-    """Why Postgres would not take these rows, if so. Nothing is written."""
+    """Why Postgres would not take these rows, if so. They are written, and rolled back."""
     try:
         async with connection.transaction():
-            for name, table in rows.tables.items():
-                await connection.execute(f"select from unnest($1::turnlog.{name}[])", table)
+            await connection.execute(_TRY, *rows.tables.values())
+            raise _Undo
     except BAD_ROW as error:
         return f"Postgres refuses its rows: {type(error).__name__}"
-    return None
+    # Under a snapshot, the second means that the projector has just written this conversation.
+    except (_Undo, asyncpg.SerializationError):
+        return None
 
 
 async def load(database: Database, address: Address, timeout: float = 30) -> Stored:
