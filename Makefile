@@ -80,7 +80,7 @@ changes-soak: install
 	CHANGES_RUNS=1000 $(BIN)/pytest -s tests/changes/test_killed_projector.py
 
 soak: install
-	SOAK_MINUTES=$(MINUTES) $(BIN)/pytest -s tests/soak
+	SOAK_MINUTES=$(MINUTES) $(BIN)/pytest -s tests/soak/test_soak.py
 
 fuzz: install
 	$(UV) run --frozen --group fuzz python -m tests.fuzz $(FUZZ_SECONDS) $(ONLY)

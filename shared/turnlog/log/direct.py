@@ -66,5 +66,7 @@ class DirectClient(Client):
         self._ps = _Parser(self)
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
-        self.receivers.pop(sid, None)
+        if self.receivers.pop(sid, None) and (subscription := self._subs.get(sid)):
+            # A cycle, which would hold 3 KB for each subscription until a rare collection.
+            subscription._message_iterator = None
         super()._remove_sub(sid, max_msgs)
