@@ -1,5 +1,6 @@
 import asyncio
 
+import aiohttp
 import pytest
 
 from tests.changes import stream
@@ -97,6 +98,20 @@ async def test_a_fork_that_has_no_rows_yet_keeps_its_original(turnlog, monkeypat
         free.set()
         await sweep
         assert await listed(app) == {"c", "waiting"}
+
+
+async def test_a_proxied_call_without_a_result_is_not_kept_for_ever(turnlog):
+    async with turnlog.serve(AGENTS, proxy_result_seconds=0.1) as app:
+        app.provider.script(remains.model)
+        named = {"x-turnlog-token": app.token("user"), "x-turnlog-conversation": "c"}
+        body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "look it"}]}
+        url, headers = f"{app.url}/proxy/anthropic/v1/messages", named | {"x-api-key": "key"}
+        async with aiohttp.request("POST", url, json=body, headers=headers) as response:
+            await response.read()
+        database = app.conversations.sources.database
+        await until(lambda: database.fetch("select 1 from turnlog.calls where unresolved"))
+        await retention._sweep(app.conversations, Retention(0, None))
+        assert await listed(app) == set()
 
 
 def test_settings():

@@ -57,4 +57,6 @@ def expire(c: Conversation, now: int, *, retention: Retention) -> list[e.Fact]:
     period = retention.audit if _deciders(c) else retention.idle
     if period is None or now < c.head.at + period or not c.runs or c.active or c.head.copying:
         return []
-    return [] if any(call.unresolved for call in _calls(c)) else [tombstone(c, RETENTION)]
+    # A proxied program's final output is often a call that never gets a result.
+    in_doubt = not c.head.proxied and any(call.unresolved for call in _calls(c))
+    return [] if in_doubt else [tombstone(c, RETENTION)]

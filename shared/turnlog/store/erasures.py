@@ -49,13 +49,15 @@ _IS_DONE = f"""{_FAMILY}
     select bool_and(coalesce(e.wiped, false)) from family
     left join turnlog.erasures e on (e.id, e.tenant) = (family.id, $1)"""
 
+# The rows do not say whether an external call is a proxied one, so the log decides those.
 _EXPIRED = """
     select tenant, id, updated_at from turnlog.conversations c
     where updated_at <= $1 and (updated_at, id, tenant) > ($3, $4, $5)
     and status in ('finished', 'failed', 'cancelled') and set_aside is null
     and not exists (
         select from turnlog.calls k where (k.conversation, k.tenant) = (c.id, c.tenant)
-        and (unresolved or (decision is not null and (c.updated_at <= $2) is not true)))
+        and (unresolved and executor <> 'external'
+            or decision is not null and (c.updated_at <= $2) is not true))
     and not exists (
         select from turnlog.forks f join turnlog.conversations using (id, tenant)
         where (f.original, f.tenant) = (c.id, c.tenant))
