@@ -6,14 +6,13 @@ from typing import get_args
 from turnlog.live.guard import log_has
 from turnlog.log import changes, codec, streams
 from turnlog.log.bookmarks import Bookmark
-from turnlog.log.broker import checked
+from turnlog.log.broker import NO_MESSAGE, checked
 from turnlog.log.log import Log
 from turnlog.store import projection, roster
 from turnlog.store.database import Database
 from turnlog_services.doctor.findings import Finding, or_ok
 
 LAG_SECONDS = 30
-_NO_MESSAGE = 10037
 _SET_ASIDE = """
     select tenant, id, set_aside, count(*) over () from turnlog.conversations
     where set_aside is not null order by id limit 10"""
@@ -23,7 +22,7 @@ async def _waiting_for(log: Log, partition: int, after: int) -> float | None:
     """The age of the first record after `after`, if there is one."""
     which = {"seq": after + 1, "next_by_subj": streams.subject(partition, ">")}
     answer = await log.broker.api(f"STREAM.MSG.GET.{streams.name(partition)}", **which)
-    if answer.get("error", {}).get("err_code") == _NO_MESSAGE:
+    if answer.get("error", {}).get("err_code") == NO_MESSAGE:
         return None
     stored_at = datetime.fromisoformat(checked(answer)["message"]["time"])
     return (datetime.now(UTC) - stored_at).total_seconds()

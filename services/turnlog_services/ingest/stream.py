@@ -99,7 +99,8 @@ class TurnStream:
     async def _keep(self) -> None:
         size = content = 0
         heard = grew = time.monotonic()
-        while True:
+        # A library can swallow this task's cancellation.
+        while self._on_change in self._replica.listeners:
             await asyncio.sleep(min(_TICK, self._idle / 2))
             if not await self._writer.nudge():
                 _expire(self._holding)

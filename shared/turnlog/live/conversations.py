@@ -14,6 +14,7 @@ from turnlog.live.guard import Guard
 from turnlog.live.replica import Replica, Sources
 from turnlog.log.log import Log
 from turnlog.store.database import Database
+from turnlog.tasks import beside
 
 # What is kept of conversations that nothing holds, in case they go on.
 _IDLE_COUNT, _IDLE_BYTES, _IDLE_SECONDS = 256, 64 << 20, 30
@@ -36,16 +37,8 @@ class Conversations:
     async def open(cls, log: Log, database: Database) -> AsyncIterator["Conversations"]:
         guard = Guard(log, database)
         conversations = cls(Sources(log, database, guard.admit))
-        settled = await guard.check()
-        tasks = [
-            asyncio.create_task(guard.keep(settled)),
-            asyncio.create_task(conversations._keep()),
-        ]
-        try:
+        async with beside(guard.keep(await guard.check()), conversations._keep()):
             yield conversations
-        finally:
-            for task in tasks:
-                task.cancel()
 
     @contextlib.asynccontextmanager
     async def hold(self, address: Address) -> AsyncIterator[Replica]:

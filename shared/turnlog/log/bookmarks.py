@@ -3,13 +3,10 @@
 from base64 import b64decode
 
 from turnlog.log import codec, streams
-from turnlog.log.broker import checked
+from turnlog.log.broker import NO_MESSAGE, NO_STREAM, SECOND, WRONG_SEQUENCE, checked
 from turnlog.log.log import Log
 
 STREAM = "TURNLOG_BOOKMARKS"
-
-_SECOND = 1_000_000_000
-_NO_MESSAGE, _NO_STREAM, _MOVED = 10037, 10059, (10071, 10164)
 
 
 class Bookmark:
@@ -24,10 +21,10 @@ class Bookmark:
         api = self._log.broker.api
         answer = await api(f"STREAM.MSG.GET.{STREAM}", last_by_subj=self._subject)
         code = answer.get("error", {}).get("err_code")
-        if code == _NO_STREAM:
+        if code == NO_STREAM:
             config = {"subjects": ["turnlog.bookmarks.>"], "max_msgs_per_subject": 1}
             await streams.ensure_stream(self._log.broker, STREAM, config)
-        if code in (_NO_STREAM, _NO_MESSAGE):
+        if code in (NO_STREAM, NO_MESSAGE):
             self.seq = self._revision = 0
         else:
             stored = checked(answer)["message"]
@@ -46,7 +43,7 @@ class Bookmark:
             "deliver_policy": "by_start_time",
             "opt_start_time": moved_at,
             "ack_policy": "none",
-            "inactive_threshold": _SECOND,
+            "inactive_threshold": SECOND,
         }
         api = self._log.broker.api
         since = await api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
@@ -66,7 +63,7 @@ class Bookmark:
     async def _write(self, seq: int, stamp: bytes) -> None:
         expected = {"Nats-Expected-Last-Subject-Sequence": str(self._revision)}
         answer = await self._log.broker.request(self._subject, b"%d %b" % (seq, stamp), expected)
-        if answer.get("error", {}).get("err_code") not in _MOVED:
+        if answer.get("error", {}).get("err_code") not in WRONG_SEQUENCE:
             self.seq, self._revision = seq, checked(answer)["seq"]
             return
         refused = self._revision

@@ -22,6 +22,10 @@ from turnlog.settings import START_PATIENCE, without_credentials
 logger = structlog.get_logger()
 
 TIMEOUT = 2.0
+# JetStream's durations are in nanoseconds.
+SECOND = 1_000_000_000
+# Its error codes. A failed compare-and-swap has one on a single server, and another on a cluster.
+NO_MESSAGE, NO_STREAM, WRONG_SEQUENCE = 10037, 10059, (10071, 10164)
 # How NATS says that a stream, an account or a server has reached its limit.
 _FULL = re.compile(r"maximum (bytes|messages) exceeded|insufficient resources|resource limits")
 

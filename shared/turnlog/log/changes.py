@@ -17,14 +17,13 @@ from nats.js.errors import NotFoundError
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
 from turnlog.log import objects, streams
-from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
+from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked, reaching_nats
 
 STREAM = "TURNLOG_CHANGES"
 OBJECTS = "TURNLOG_LARGE_CHANGES"
 # The name of the bookmarks that say how far the log has been announced.
 READER = "changes"
 
-_SECOND = 1_000_000_000
 _CENTURY = 100 * 365 * 86400
 _WRONG_LAST_ID = 10070
 _BURST, _BURST_BYTES = 512, 512 << 10
@@ -51,14 +50,14 @@ def pack(change: Change[Any]) -> Packed:
 
 async def ensure(broker: Broker, keep_seconds: float) -> None:
     """Create what is missing, and set how long changes are kept. Other limits stay as they are."""
-    age = int(min(max(keep_seconds, 1), _CENTURY) * _SECOND)
-    window = min(age, 120 * _SECOND)
+    age = int(min(max(keep_seconds, 1), _CENTURY) * SECOND)
+    window = min(age, 120 * SECOND)
     kept = {"max_age": age, "duplicate_window": window}
     config = {"subjects": [subject(">")], "discard": "new", **kept}
     await _keep_for(broker, await streams.ensure_stream(broker, STREAM, config), **kept)
     # An object is stored before its change, and has to outlast it.
     bucket = await streams.ensure_bucket(broker, OBJECTS)
-    await _keep_for(broker, bucket, max_age=age + 3600 * _SECOND)
+    await _keep_for(broker, bucket, max_age=age + 3600 * SECOND)
 
 
 async def _keep_for(broker: Broker, config: streams.Config, **wanted: int) -> None:

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import nats.errors
 
 from turnlog.errors import Unavailable
-from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
+from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked, reaching_nats
 
-_SECOND = 1_000_000_000
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
 _RENEW_SECONDS = 0.5
 
@@ -68,7 +67,7 @@ class Cursor:
             "ack_policy": "none",
             "mem_storage": True,
             "num_replicas": 1,
-            "inactive_threshold": 60 * _SECOND,
+            "inactive_threshold": 60 * SECOND,
         }
         created = await _create(broker, stream, config)
         cursor = cls(broker, stream, created["name"], created["num_pending"], after)
@@ -125,7 +124,7 @@ class Cursor:
         if self._credit > 0 and time.monotonic() < self._renew_at:
             return
         self._credit, self._renew_at = _BATCH, time.monotonic() + _RENEW_SECONDS * 0.9
-        pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, _SECOND)
+        pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, SECOND)
         with reaching_nats():
             await self._broker.nc.publish(
                 f"$JS.API.CONSUMER.MSG.NEXT.{self._path}", pull, self._inbox

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from turnlog.core.address import Address
 from turnlog.core.changes import ERASED
 from turnlog.log import changes, objects, streams
-from turnlog.log.broker import Broker, checked
+from turnlog.log.broker import NO_MESSAGE, NO_STREAM, Broker, checked
 from turnlog.log.cursor import Cursor
 from turnlog.log.log import Log
 
-_NO_MESSAGE, _NO_STREAM = 10037, 10059
 # A deletion holds its stream's lock, so the appends of other conversations wait for these.
 _AT_ONCE = 2
 
@@ -45,7 +44,7 @@ async def _find(broker: Broker, stream: str, subject: str) -> list[tuple[int, st
         # The leader says when there is no more. A cursor's count can be behind deletions.
         after = found[-1][0] if found else 0
         first = await broker.api(f"STREAM.MSG.GET.{stream}", seq=after + 1, next_by_subj=subject)
-        if first.get("error", {}).get("err_code") in (_NO_MESSAGE, _NO_STREAM):
+        if first.get("error", {}).get("err_code") in (NO_MESSAGE, NO_STREAM):
             return found
         before = checked(first)["message"]["seq"] - 1
         async with Cursor.open(broker, stream, subject, before) as cursor:
@@ -61,7 +60,7 @@ async def _overwrite(broker: Broker, stream: str, seqs: Sequence[int]) -> None:
         if "error" in answer:
             # Servers differ in what they call a message that is gone already.
             left = await broker.api(f"STREAM.MSG.GET.{stream}", seq=seq)
-            if left.get("error", {}).get("err_code") != _NO_MESSAGE:
+            if left.get("error", {}).get("err_code") != NO_MESSAGE:
                 checked(answer)
 
     for start in range(0, len(seqs), _AT_ONCE):

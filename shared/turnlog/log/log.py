@@ -19,13 +19,10 @@ from turnlog.core.events import Erased, Facts, Frames, Record
 from turnlog.core.fold import is_tombstone
 from turnlog.errors import Unavailable
 from turnlog.log import codec, objects, streams
-from turnlog.log.broker import Broker, checked
+from turnlog.log.broker import NO_MESSAGE, WRONG_SEQUENCE, Broker, checked
 from turnlog.log.cursor import Cursor, Message
 from turnlog.nats_options import NatsOptions
 
-# One server's code for a failed compare-and-swap, and a cluster's.
-_WRONG_SEQUENCE = (10071, 10164)
-_NO_MESSAGE = 10037
 _SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*Nats-Last-Sequence: (\d+)", re.DOTALL)
 # Headers count towards the broker's limit, and it drops a client that goes past it.
 _HEADER_ROOM = 8192
@@ -51,7 +48,7 @@ class Log:
     async def get(self, partition: int, **which: Any) -> Message | None:
         """One message, from the stream's leader, so that it is never stale."""
         answer = await self.broker.api(f"STREAM.MSG.GET.{streams.name(partition)}", **which)
-        if answer.get("error", {}).get("err_code") == _NO_MESSAGE:
+        if answer.get("error", {}).get("err_code") == NO_MESSAGE:
             return None
         message = checked(answer)["message"]
         return Message(message["seq"], message["subject"], b64decode(message.get("data", "")))
@@ -120,7 +117,7 @@ class ConversationLog:
         answer = await self._log.broker.request(
             self._facts, await self._pack(record, inert), header
         )
-        if answer.get("error", {}).get("err_code") in _WRONG_SEQUENCE:
+        if answer.get("error", {}).get("err_code") in WRONG_SEQUENCE:
             return None
         return int(checked(answer)["seq"])
 

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from turnlog.core.address import Address
 from turnlog.errors import TurnlogError, Unavailable
-from turnlog.log.broker import Broker, checked
+from turnlog.log.broker import NO_STREAM, Broker, checked
 from turnlog.settings import START_PATIENCE
 
 DEFAULT_PARTITIONS = 4
@@ -18,7 +18,6 @@ OBJECTS = "TURNLOG_OBJECTS"
 Config = dict[str, Any]
 T = TypeVar("T")
 
-_NO_STREAM = 10059
 # A cluster that starts with us has to hold its elections.
 _CLUSTER_PATIENCE = 30.0
 
@@ -83,7 +82,7 @@ async def patiently(broker: Broker, step: Callable[[Broker], Awaitable[T]]) -> T
 
 async def info(broker: Broker, stream: str) -> dict[str, Any] | None:
     answer = await broker.api(f"STREAM.INFO.{stream}")
-    return None if answer.get("error", {}).get("err_code") == _NO_STREAM else checked(answer)
+    return None if answer.get("error", {}).get("err_code") == NO_STREAM else checked(answer)
 
 
 async def ensure(broker: Broker) -> int:

@@ -24,13 +24,13 @@ from turnlog.core.address import Address
 from turnlog.core.events import Fact, Facts
 from turnlog.errors import Unavailable
 from turnlog.log import codec, streams
-from turnlog.log.broker import checked
+from turnlog.log.broker import SECOND, checked
 from turnlog.log.cursor import position
 from turnlog.log.log import Log
+from turnlog.tasks import end
 
 logger = structlog.get_logger()
 
-_SECOND = 1_000_000_000
 _NO_CONSUMER = 10014
 _BATCH = 64
 _PULL_SECONDS = 1.0
@@ -85,10 +85,7 @@ class WorkFeed:
             yield
         finally:
             self.draining = True
-            tasks = [keeper, *(task for _, task in self._held.values())]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await end([keeper, *(task for _, task in self._held.values())])
             for subscription in subscriptions:
                 with contextlib.suppress(nats.errors.Error):
                     await subscription.unsubscribe()
@@ -124,7 +121,7 @@ class WorkFeed:
             "durable_name": self._role,
             "filter_subject": streams.subject(partition, "*.*.facts"),
             "ack_policy": "explicit",
-            "ack_wait": int(self._lease / 2 * _SECOND),
+            "ack_wait": int(self._lease / 2 * SECOND),
             # Slots bound the work in hand. With a limit here, long work would hold up the rest.
             "max_ack_pending": -1,
             "max_waiting": 10_000,
@@ -138,7 +135,7 @@ class WorkFeed:
             return
         self._credit[partition] += batch
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{streams.name(partition)}.{self._role}"
-        pull = b'{"batch":%d,"expires":%d}' % (batch, _PULL_SECONDS * _SECOND)
+        pull = b'{"batch":%d,"expires":%d}' % (batch, _PULL_SECONDS * SECOND)
         await self._nc.publish(subject, pull, self._inboxes[partition])
 
     async def _receive(self, handler: Handler, partition: int, msg: Msg) -> None:
@@ -237,4 +234,4 @@ async def offer_again(log: Log, partition: int) -> None:
 
 
 def _nak(seconds: float) -> bytes:
-    return b'-NAK {"delay":%d}' % (seconds * _SECOND)
+    return b'-NAK {"delay":%d}' % (seconds * SECOND)
