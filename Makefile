@@ -6,6 +6,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnlog
 
+# Or each of pytest's workers would compile every test again.
+unexport PYTHONDONTWRITEBYTECODE
+
 ## Every day
 
 .PHONY: install demo test lint
@@ -16,7 +19,7 @@ demo: install
 	@$(BIN)/turnlog demo
 
 test: install browser frontends react
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -33,6 +33,8 @@ async def variables(tmp_path_factory):
 async def test_the_example_runs(name, variables, tmp_path):
     (tmp_path / "example.py").write_text(EXAMPLES[name])
     is_test = re.search(r"(?m)^(async )?def test_", EXAMPLES[name])
-    runner = ("-m", "pytest", "--asyncio-mode=auto") if is_test else ()
+    # Only the plugins that a user would have. Ours take longer to load than the test to run.
+    plugins = "--disable-plugin-autoload", "-p", "asyncio", "-p", "turnlog.testing.plugin"
+    runner = ("-m", "pytest", *plugins, "--asyncio-mode=auto") if is_test else ()
     done = await Shell(tmp_path, variables)(*runner, "example.py", program=sys.executable)
     assert done.status == 0, done.out + done.err

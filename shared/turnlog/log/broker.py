@@ -135,7 +135,10 @@ class Broker:
             raise Unavailable("The connection to NATS is down.")
         loop, reply = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
         answered = self._asked[key := reply.encode()] = loop.create_future()
-        timer = loop.call_later(TIMEOUT, self._answer, key, b"", b"", None)
+        # In two steps, so that after a stall of our own loop an answer that waits is read first.
+        timer = loop.call_later(
+            TIMEOUT - 0.1, loop.call_later, 0.1, self._answer, key, b"", b"", None
+        )
         try:
             with reaching_nats():
                 await self.nc.publish(subject, body, reply, headers)
