@@ -15,6 +15,16 @@ async def end(tasks: Iterable["asyncio.Task[Any]"]) -> None:
         _, going = await asyncio.wait(going, timeout=1)
 
 
+async def within(seconds: float, job: Coroutine[Any, Any, None]) -> None:
+    """As `asyncio.timeout`, for a job that would go on if it missed one cancellation."""
+    task = asyncio.create_task(job)
+    try:
+        async with asyncio.timeout(seconds):
+            await asyncio.shield(task)
+    finally:
+        await end([task])
+
+
 @contextlib.asynccontextmanager
 async def beside(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     tasks = [asyncio.create_task(job) for job in jobs]

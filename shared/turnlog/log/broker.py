@@ -18,6 +18,7 @@ from turnlog.log import failover
 from turnlog.log.direct import DirectClient, Receiver
 from turnlog.nats_options import NatsOptions
 from turnlog.settings import START_PATIENCE, without_credentials
+from turnlog.tasks import within
 
 logger = structlog.get_logger()
 
@@ -98,20 +99,22 @@ class Broker:
             for callback in self.on_reconnect:
                 callback()
 
+        async def connect() -> None:
+            await self.nc.connect(
+                failover.nodes(url),
+                name="turnlog",
+                error_cb=on_error,
+                disconnected_cb=on_disconnect,
+                reconnected_cb=on_reconnect,
+                tls=tls,
+                user_credentials=RawCredentials(credentials) if credentials else None,
+                # Every subject is built from checked ids.
+                skip_subject_validation=True,
+                **failover.RECONNECTING,
+            )
+
         try:
-            async with asyncio.timeout(START_PATIENCE):
-                await self.nc.connect(
-                    failover.nodes(url),
-                    name="turnlog",
-                    error_cb=on_error,
-                    disconnected_cb=on_disconnect,
-                    reconnected_cb=on_reconnect,
-                    tls=tls,
-                    user_credentials=RawCredentials(credentials) if credentials else None,
-                    # Every subject is built from checked ids.
-                    skip_subject_validation=True,
-                    **failover.RECONNECTING,
-                )
+            await within(START_PATIENCE, connect())
         except (nats.errors.Error, OSError, ValueError) as error:
             cause = failure.result() if failure.done() else error
             raise TurnlogError(
