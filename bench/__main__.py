@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("count", type=int, nargs="?", help="users, streams or runs")
     command.add_argument("--seconds", type=float, default=5)
     command.add_argument("--format", choices=FORMATS, default="anthropic")
-    command.add_argument("--variant", choices=["split", "sync"], default="")
+    command.add_argument("--variant", choices=["split", "apart", "sync"], default="")
     command.add_argument("--pids", action="store_true", help="print the process ids on stderr")
     command.add_argument("--wrap", default="", help="such as 'py-spy record -o profile.svg --'")
     command.add_argument("--python", default="", help="such as '-m cProfile -o service.prof'")

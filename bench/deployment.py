@@ -42,6 +42,10 @@ def _free_port() -> int:
         return listener.getsockname()[1]
 
 
+# The last one has the gateway.
+_PROCESSES = {"split": SERVICES, "apart": ("projector", "ingest,dispatcher,approvals,gateway")}
+
+
 class Deployment(Subject):
     """`agent` is the one that `run` talks to. `launcher` stands in for `python`."""
 
@@ -50,12 +54,12 @@ class Deployment(Subject):
     postgres: asyncpg.Connection
 
     def __init__(
-        self, rig: Rig, servers: Servers, database: str, split: bool, launcher: Sequence[str]
+        self, rig: Rig, servers: Servers, database: str, variant: str, launcher: Sequence[str]
     ) -> None:
         self.provider, self._rig, self._nats = rig.provider, rig, servers.nats
         self._launcher = launcher
-        self._ports = {name: _free_port() for name in (SERVICES if split else ["services"])}
-        port = self._ports["gateway" if split else "services"]
+        self._ports = {name: _free_port() for name in _PROCESSES.get(variant, ["services"])}
+        port = [*self._ports.values()][-1]
         self.url = f"http://127.0.0.1:{port}"
         self.token = mint_token("ann", secret=servers.secret)
         self.operator_token = mint_token("olga", roles=["operator"], secret=servers.secret)
@@ -225,12 +229,12 @@ def syncing_servers(rig: Rig) -> Iterator[Servers]:
 async def deploy(
     rig: Rig, variant: str = "", launcher: Sequence[str] = (sys.executable,)
 ) -> AsyncIterator[Deployment]:
-    """`split` gives each service a process, and `sync` makes JetStream sync every write."""
+    """`split` and `apart` take more processes, and `sync` makes JetStream sync every write."""
     async with AsyncExitStack() as stack:
         servers = stack.enter_context(syncing_servers(rig)) if variant == "sync" else rig.servers
         empty_log(servers)
         database = await stack.enter_async_context(rig.database())
-        deployment = Deployment(rig, servers, database, variant == "split", launcher)
+        deployment = Deployment(rig, servers, database, variant, launcher)
         connection = await nats.connect(servers.nats_url)
         stack.push_async_callback(connection.close)
         deployment.js = connection.jetstream(timeout=30)

@@ -168,5 +168,5 @@ async def _variant(variant: str, session: Session) -> Rows:
 PARTS: dict[str, Callable[[Session], Rows]] = {
     **{part.__name__: part for part in (cpu, streams, latency, hop, approval, growth, memory)},
     **{part.__name__: part for part in (formats, deltas, overload)},
-    **{variant: partial(_variant, variant) for variant in ("split", "sync")},
+    **{variant: partial(_variant, variant) for variant in ("split", "apart", "sync")},
 }

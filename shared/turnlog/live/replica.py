@@ -57,6 +57,7 @@ class Replica:
         self.subscription: Subscription | None = None
         self._deciding, self._syncing = asyncio.Lock(), asyncio.Lock()
         self._backlog: list[tuple[Record, int]] = []
+        self._own_id: str | None = None
         self._repair: asyncio.Task[None] | None = None
 
     @property
@@ -69,6 +70,9 @@ class Replica:
         try:
             if codec.object_name(message) is None:
                 return self._offer(codec.decode(seq, message), previous)
+            if codec.facts_id(message) == self._own_id:
+                # We have its body, and fold it when the append is answered.
+                return None
         except Unfoldable:
             pass
         return self.sync_soon()
@@ -244,6 +248,7 @@ class Replica:
                         stale = True
                         continue
                     self._sources.admit(self.log.partition)
+                    self._own_id = id
                     earlier, unsure = unsure, self.conversation.head.facts_seq
                     inert = self.conversation.head.proxied
                     seq = await self.log.append(record, expected := unsure, inert=inert)

@@ -27,6 +27,8 @@ class Where:
     def __init__(self) -> None:
         self._conditions: list[str] = []
         self.values: list[Any] = []
+        # The rows for each of which the query is run.
+        self.each = "(select)"
 
     def add(self, condition: str, *values: Any) -> "Where":
         if None not in values:
@@ -37,6 +39,12 @@ class Where:
                 condition = condition.replace("?", f"${len(self.values)}", 1)
             self._conditions.append(f"({condition})")
         return self
+
+    def among(self, column: str, names: list[str]) -> "Where":
+        """One name at a time, since Postgres reads an index in order only for one value."""
+        self.values.append(names)
+        self.each = f"(select distinct unnest(${len(self.values)}::text[]) as who)"
+        return self.add(f"{column} = who")
 
     def __str__(self) -> str:
         return " and ".join(self._conditions) or "true"
@@ -126,14 +134,14 @@ def owned_by(user: User) -> Where:
         Where()
         .add("state = 'awaiting_approval' and expires_at > now()")
         .add(NO_FORK)
-        .add("owner = any(?)", access.owner_names(user))
+        .among("owner", access.owner_names(user))
         .add("allow_self or user_id <> ? or owner like 'user:%'", user.subject)
     )
 
 
 def run_by(user: User) -> Where:
     """The calls that wait for this user to run them."""
-    return Where().add(NO_FORK).add("waits_for = any(?)", access.owner_names(user))
+    return Where().add(NO_FORK).among("waits_for", access.owner_names(user))
 
 
 async def calls(
@@ -143,10 +151,17 @@ async def calls(
     key = "announced_at, conversation, tenant, id"
     if after:
         where.add(f"({key}) > (?, ?, ?, ?)", *_position(after, datetime, str, str, str))
+    page = f"order by {key} limit {limit + 1:d}"
     rows = await database.fetch(
-        f"select {key}, agent, user_id, item"
-        " from turnlog.calls join turnlog.blocks using (conversation, tenant, turn, index)"
-        f" where item is not null and {where} order by {key} limit {limit + 1:d}",
+        f"""
+        select found.* from {where.each} as each, lateral (
+            select {key}, agent, user_id, item from turnlog.calls k, lateral (
+                select item from turnlog.blocks b
+                where (b.conversation, b.tenant, b.turn, b.index)
+                    = (k.conversation, k.tenant, k.turn, k.index)
+                limit 1) as block
+            where item is not null and {where} {page}) as found
+        {page}""",
         *where.values,
     )
     entries = []

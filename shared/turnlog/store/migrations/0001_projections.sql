@@ -141,9 +141,11 @@ create table turnlog.calls (
 );
 create index on turnlog.calls (announced_at);
 create index on turnlog.calls (name, announced_at);
-create index on turnlog.calls (owner, announced_at) where state = 'awaiting_approval';
+create index on turnlog.calls (owner, announced_at, conversation, tenant, id)
+    where state = 'awaiting_approval';
 create index on turnlog.calls (announced_at) where unresolved;
-create index on turnlog.calls (waits_for, announced_at) where waits_for is not null;
+create index on turnlog.calls (waits_for, announced_at, conversation, tenant, id)
+    where waits_for is not null;
 
 create table turnlog.call_transitions (
     tenant       text collate "C" not null,
