@@ -7,8 +7,7 @@ from turnlog import wire
 from turnlog.core.events import Decision
 from turnlog.errors import Invalid
 from turnlog_services.console import forms
-from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest
-from turnlog_services.gateway.routes import Id, Text
+from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, ApiRequest, Id, Text
 
 _C = "/c/{id:str}"
 

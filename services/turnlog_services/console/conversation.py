@@ -12,8 +12,8 @@ from turnlog_services.console import session, wording
 from turnlog_services.console.pages import Page, page, tab, transcript_of
 from turnlog_services.console.patches import Patcher
 from turnlog_services.console.scene import Scene
-from turnlog_services.gateway.http import ApiRequest, file_response
-from turnlog_services.gateway.routes import Id, Seq, Text
+from turnlog_services.gateway.http import ApiRequest, Id, Text, file_response
+from turnlog_services.gateway.routes import Seq
 from turnlog_services.gateway.streams import EventStream
 
 _FRAME_SECONDS = 0.04

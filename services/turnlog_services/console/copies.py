@@ -4,14 +4,14 @@ from litestar import Response, get, post
 from litestar.params import FromQuery, JSONBody
 
 from turnlog import wire
+from turnlog.core import access
 from turnlog.errors import Invalid
 from turnlog_services.console import forms, session
 from turnlog_services.console.pages import Page, page, tab, transcript_of
 from turnlog_services.console.scene import Scene
 from turnlog_services.gateway.copies import MAX_IMPORT_BYTES, download
 from turnlog_services.gateway.copying import Copying
-from turnlog_services.gateway.http import ApiRequest
-from turnlog_services.gateway.routes import Id, Text
+from turnlog_services.gateway.http import ApiRequest, Id, Text
 
 _C = "/c/{id:str}"
 
@@ -65,7 +65,7 @@ async def export(request: ApiRequest, id: Id, tenant: Text = None) -> Response[b
 
 @get("/import")
 async def import_form(request: ApiRequest) -> Page:
-    _copying(request).require_operator()
+    access.require_operator_role(request.user)
     return await page(request, "import.html", limit=MAX_IMPORT_BYTES)
 
 
@@ -73,7 +73,7 @@ async def import_form(request: ApiRequest) -> Page:
 async def import_file(request: ApiRequest) -> Response[None]:
     copying, asked = _copying(request), forms.asked_of(request, "as", "tenant")
     # Before a body of this size is read.
-    copying.require_operator()
+    access.require_operator_role(request.user)
     data = await request.body()
     return _go_to(request, await copying.import_file(data, asked.get("as"), asked.get("tenant")))
 

@@ -5,8 +5,7 @@ from litestar import get, post
 from turnlog.core import erasure
 from turnlog_services.console.pages import Page, tab, transcript_of
 from turnlog_services.gateway.erasure import erase, fork_deciders
-from turnlog_services.gateway.http import ApiRequest
-from turnlog_services.gateway.routes import Id, Text
+from turnlog_services.gateway.http import ApiRequest, Id, Text
 
 
 @get("/c/{id:str}/erase")

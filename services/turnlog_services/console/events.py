@@ -13,8 +13,8 @@ from turnlog_services.console.pages import Page, tab
 from turnlog_services.console.scene import Scene
 from turnlog_services.console.transcript import Transcript
 from turnlog_services.console.wording import pretty
-from turnlog_services.gateway.http import ApiRequest
-from turnlog_services.gateway.routes import At, Id, Text
+from turnlog_services.gateway.http import ApiRequest, Id, Text
+from turnlog_services.gateway.routes import At
 
 # The records that are listed on each side of the chosen one.
 _AROUND = 25

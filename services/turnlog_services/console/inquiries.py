@@ -11,34 +11,29 @@ from turnlog.errors import NotFound
 from turnlog_services.console import session
 from turnlog_services.console.explained import Explained
 from turnlog_services.console.pages import Page, tab, transcript_of
-from turnlog_services.gateway.http import ApiRequest
-from turnlog_services.gateway.inquiry import Inquiry
-from turnlog_services.gateway.routes import Id, Text
+from turnlog_services.gateway.evidence import inquiry_of
+from turnlog_services.gateway.http import ApiRequest, Id, Text
 
 _C = "/c/{id:str}"
-
-
-def inquiry(request: ApiRequest) -> Inquiry:
-    return Inquiry(request.api, request.user)
 
 
 @get(f"{_C}/explain")
 async def explain(request: ApiRequest, id: Id, tenant: Text = None) -> Page:
     # First, so that the transcript has every block that it speaks of.
-    told = await inquiry(request).explain(await request.address(id, tenant))
+    told = await inquiry_of(request).explain(await request.address(id, tenant))
     transcript = Explained(await transcript_of(request, id, tenant), told)
     return await tab(request, "explain.html", transcript, told=told)
 
 
 @get(f"{_C}/calls/{{call:str}}/explain")
 async def explain_call(request: ApiRequest, id: Id, call: Id, tenant: Text = None) -> Page:
-    told = await inquiry(request).explain_call(await request.address(id, tenant), call)
+    told = await inquiry_of(request).explain_call(await request.address(id, tenant), call)
     return await tab(request, "steps.html", await transcript_of(request, id, tenant), told=told)
 
 
 @get(f"{_C}/turns/{{turn:int}}/request")
 async def sent(request: ApiRequest, id: Id, turn: FromPath[int], tenant: Text = None) -> Page:
-    body = await inquiry(request).request(await request.address(id, tenant), turn)
+    body = await inquiry_of(request).request(await request.address(id, tenant), turn)
     text = (await asyncio.to_thread(msgspec.json.format, body)).decode()
     transcript = await transcript_of(request, id, tenant)
     return await tab(request, "request.html", transcript, turn=turn, text=text, size=len(body))
@@ -48,7 +43,7 @@ async def sent(request: ApiRequest, id: Id, turn: FromPath[int], tenant: Text = 
 async def sent_bytes(
     request: ApiRequest, id: Id, turn: FromPath[int], tenant: Text = None
 ) -> Response[bytes]:
-    body = await inquiry(request).request(await request.address(id, tenant), turn)
+    body = await inquiry_of(request).request(await request.address(id, tenant), turn)
     return Response(body, media_type="application/json", headers=session.HEADERS)
 
 
@@ -61,7 +56,7 @@ async def compare(request: ApiRequest, id: Id, other: Text = None, tenant: Text 
         addresses = [await request.address(each, scene.tenant) for each in (other, id)]
         # A slip of the finger, or an original that was erased: the form says so.
         with contextlib.suppress(NotFound):
-            diff = await inquiry(request).diff(*addresses)
+            diff = await inquiry_of(request).diff(*addresses)
     return await tab(request, "diff.html", transcript, diff=diff, other=other)
 
 

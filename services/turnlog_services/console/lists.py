@@ -15,8 +15,7 @@ from turnlog.store.queries import ConversationFilter
 from turnlog_services.console import forms, session
 from turnlog_services.console.pages import Page, page
 from turnlog_services.console.scene import Scene
-from turnlog_services.gateway.http import ApiRequest
-from turnlog_services.gateway.routes import Text
+from turnlog_services.gateway.http import ApiRequest, Text
 
 _PAGE = 50
 # A search reads this many conversations at a time, and starts no batch after this long.

@@ -12,10 +12,9 @@ from turnlog.evidence.statistics import Interval
 from turnlog.store.audit import AuditFilter
 from turnlog.store.period import Period
 from turnlog_services.console import forms, plots, session
-from turnlog_services.console.inquiries import inquiry
 from turnlog_services.console.pages import Page, page
 from turnlog_services.console.scene import Scene
-from turnlog_services.gateway.evidence import audit_file
+from turnlog_services.gateway.evidence import audit_file, inquiry_of
 from turnlog_services.gateway.http import ApiRequest
 
 _PREVIEW = 100
@@ -29,7 +28,7 @@ class _Plotted(Period, kw_only=True):
 async def statistics(request: ApiRequest) -> Page:
     asked = forms.asked_of(request, *_Plotted.__struct_fields__)
     wanted = forms.as_filter(asked, _Plotted)
-    stats = await inquiry(request).stats(wanted, wanted.interval)
+    stats = await inquiry_of(request).stats(wanted, wanted.interval)
     return await page(
         request, "stats.html", stats=stats, plots=plots, asked=asked, intervals=get_args(Interval)
     )
@@ -39,7 +38,7 @@ async def statistics(request: ApiRequest) -> Page:
 async def audit(request: ApiRequest) -> Page:
     asked = forms.asked_of(request, *AuditFilter.__struct_fields__)
     entries: list[AuditEntry] = []
-    async for found in await inquiry(request).audit(forms.as_filter(asked, AuditFilter)):
+    async for found in await inquiry_of(request).audit(forms.as_filter(asked, AuditFilter)):
         entries += found
         if len(entries) > _PREVIEW:
             break
@@ -56,7 +55,7 @@ async def audit(request: ApiRequest) -> Page:
 @get("/audit/file")
 async def audit_download(request: ApiRequest, format: FromQuery[Format] = "csv") -> Stream:
     wanted = forms.as_filter(forms.asked_of(request, *AuditFilter.__struct_fields__), AuditFilter)
-    response = await audit_file(inquiry(request), wanted, format)
+    response = await audit_file(inquiry_of(request), wanted, format)
     response.headers.update(session.HEADERS)
     return response
 

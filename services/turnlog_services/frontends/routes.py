@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from litestar import Response, get, post
 from litestar.openapi.datastructures import ResponseSpec
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.params import FromQuery, JSONBody, QueryParameter
 from msgspec.structs import asdict
 
 from turnlog import wire
@@ -23,11 +23,9 @@ from turnlog_services.frontends.ai_sdk import input as ai_sdk
 from turnlog_services.frontends.ai_sdk.chunks import AiSdkTeller
 from turnlog_services.frontends.ai_sdk.messages import transcript
 from turnlog_services.frontends.teller import Teller
-from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, SSE, ApiRequest
+from turnlog_services.gateway.http import MAX_UPLOAD_BYTES, SSE, ApiRequest, Id, Text
 from turnlog_services.gateway.streams import EventStream
 
-Id = FromPath[str]
-Text = FromQuery[str | None]
 Wait = Annotated[bool, QueryParameter(description="Stay open while the run waits for others.")]
 Sdk = Annotated[int, QueryParameter(ge=6, description="From 7, a retried turn is taken back.")]
 

@@ -293,8 +293,7 @@ class Api:
     async def list_calls(
         self, user: e.User, wanted: queries.CallFilter, after: str | None, limit: int
     ) -> wire.Calls:
-        if not access.is_operator(user):
-            raise Forbidden("This needs the role 'operator'.")
+        access.require_operator_role(user)
         wanted = replace(wanted, tenant=self.tenant(user, wanted.tenant))
         await self.projected()
         return await queries.calls(self.database, wanted.where(), "operator", after, limit)

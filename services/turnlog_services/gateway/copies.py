@@ -4,17 +4,15 @@ from typing import Annotated
 
 from litestar import Response, get, post
 from litestar.handlers import HTTPRouteHandler
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.params import JSONBody, QueryParameter
 
 from turnlog import export, wire
+from turnlog.core import access
 from turnlog.errors import Invalid
 from turnlog_services.gateway.copying import Copying
-from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.http import ApiRequest, Id, Text
 
 MAX_IMPORT_BYTES = 256 << 20
-
-Id = FromPath[str]
-Text = FromQuery[str | None]
 
 
 def download(data: bytes, id: str) -> Response[bytes]:
@@ -45,7 +43,7 @@ async def post_import(
     """
     copying = Copying(request.api, request.user)
     # Before a body of this size is read.
-    copying.require_operator()
+    access.require_operator_role(request.user)
     if format:
         return await copying.import_history(await request.body(), format, id, tenant, user, agent)
     if user or agent:

@@ -12,7 +12,7 @@ from turnlog.core import events as e
 from turnlog.core.address import DEFAULT_TENANT, Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.fold import Fold
-from turnlog.errors import Conflict, Forbidden, Invalid
+from turnlog.errors import Conflict, Invalid
 from turnlog.live.copier import write_copy
 from turnlog.providers import open_reader
 from turnlog.store.rows import Rows
@@ -41,13 +41,9 @@ class Copying:
         contents = await self._api.log.of(address).files.get(files.named_in(records))
         return await asyncio.to_thread(b"".join, export.write(address, records, contents))
 
-    def require_operator(self) -> None:
-        if not access.is_operator(self._user):
-            raise Forbidden("This needs the role 'operator'.")
-
     async def import_file(self, data: bytes, id: str | None, tenant: str | None) -> wire.Copied:
         """Into the caller's tenant. An operator of all gets the file's, unless they name one."""
-        self.require_operator()
+        access.require_operator_role(self._user)
         if not export.is_export(data) and b'"role"' in data:
             raise Invalid(
                 "Line 1: this is not a file that `turnlog export` wrote. For a history of "
@@ -82,7 +78,7 @@ class Copying:
         subject: str | None,
         agent: str | None,
     ) -> wire.Copied:
-        self.require_operator()
+        access.require_operator_role(self._user)
         tenant = self._api.tenant(self._user, tenant) or DEFAULT_TENANT
         served = self._api.app.agent(agent or next(iter(self._api.app.agents)))
         user = e.User(_subject(subject or self._user.subject), tenant)

@@ -17,11 +17,9 @@ from turnlog.evidence.statistics import Interval, Stats
 from turnlog.evidence.steps import CallExplanation
 from turnlog.store.audit import AuditFilter
 from turnlog.store.period import Period
-from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.http import ApiRequest, Id, Text
 from turnlog_services.gateway.inquiry import Inquiry
 
-Id = FromPath[str]
-Text = FromQuery[str | None]
 Time = FromQuery[datetime | None]
 
 _C = "/conversations/{id:str}"
@@ -30,14 +28,14 @@ _BODY = ResponseSpec(dict[str, Any], description="The request.", generate_exampl
 _ENTRIES = ResponseSpec(list[audit.AuditEntry], description="Approvals.", generate_examples=False)
 
 
-def _inquiry(request: ApiRequest) -> Inquiry:
+def inquiry_of(request: ApiRequest) -> Inquiry:
     return Inquiry(request.api, request.user)
 
 
 @get(f"{_C}/explanation")
 async def explain(request: ApiRequest, id: Id, tenant: Text = None) -> Explanation:
     """What backs the identifiers, amounts and dates in each answer. For operators."""
-    return await _inquiry(request).explain(await request.address(id, tenant))
+    return await inquiry_of(request).explain(await request.address(id, tenant))
 
 
 @get(f"{_C}/calls/{{call:str}}/explanation")
@@ -45,7 +43,7 @@ async def explain_call(
     request: ApiRequest, id: Id, call: Id, tenant: Text = None
 ) -> CallExplanation:
     """Each state of a call, with its event, its writer and the time between. For operators."""
-    return await _inquiry(request).explain_call(await request.address(id, tenant), call)
+    return await inquiry_of(request).explain_call(await request.address(id, tenant), call)
 
 
 @get(f"{_C}/turns/{{turn:int}}/request", responses={200: _BODY})
@@ -53,7 +51,7 @@ async def get_request(
     request: ApiRequest, id: Id, turn: FromPath[int], tenant: Text = None
 ) -> Response[bytes]:
     """The body that the provider was sent for a turn, byte for byte. For operators."""
-    body = await _inquiry(request).request(await request.address(id, tenant), turn)
+    body = await inquiry_of(request).request(await request.address(id, tenant), turn)
     return Response(body, media_type=_JSON)
 
 
@@ -61,7 +59,7 @@ async def get_request(
 async def get_diff(request: ApiRequest, id: Id, other: Id, tenant: Text = None) -> Diff:
     """How two conversations differ. For operators."""
     addresses = await request.address(id, tenant), await request.address(other, tenant)
-    return await _inquiry(request).diff(*addresses)
+    return await inquiry_of(request).diff(*addresses)
 
 
 @get("/stats")
@@ -73,7 +71,9 @@ async def get_stats(
     tenant: Text = None,
 ) -> Stats:
     """Figures for each tool and model, and how often cards are opened. For operators."""
-    return await _inquiry(request).stats(Period(tenant=tenant, since=since, until=until), interval)
+    return await inquiry_of(request).stats(
+        Period(tenant=tenant, since=since, until=until), interval
+    )
 
 
 @get("/audit", responses={200: _ENTRIES})
@@ -88,7 +88,7 @@ async def get_audit(
 ) -> Stream:
     """Every approval that was asked for, and what became of it. For operators."""
     wanted = AuditFilter(tenant=tenant, since=since, until=until, tool=tool, person=person)
-    return await audit_file(_inquiry(request), wanted, format)
+    return await audit_file(inquiry_of(request), wanted, format)
 
 
 async def audit_file(inquiry: Inquiry, wanted: AuditFilter, format: audit.Format) -> Stream:

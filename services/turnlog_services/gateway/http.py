@@ -11,6 +11,7 @@ import structlog
 from litestar import Request, Response
 from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException, ValidationException
+from litestar.params import FromPath, FromQuery
 
 from turnlog import wire
 from turnlog.core import jsontext
@@ -31,6 +32,9 @@ MAX_BODY_BYTES = 8 << 20
 MAX_UPLOAD_BYTES = 32 << 20
 SSE = "text/event-stream"
 _RAW_ID = re.compile(rb"/v1/(?:conversations|ai-sdk/[^/]+)/([^/]+|(?=/))")
+
+Id = FromPath[str]
+Text = FromQuery[str | None]
 
 
 class Gateway:

@@ -12,7 +12,6 @@ from turnlog.core import access, files, show
 from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation
 from turnlog.core.events import Record, User
-from turnlog.errors import Forbidden
 from turnlog.evidence import answers, audit, diff, requests, steps
 from turnlog.evidence.explanation import Explanation
 from turnlog.evidence.statistics import Interval, Stats
@@ -73,8 +72,7 @@ class Inquiry:
         return pages(self._api.database, await self._confined(wanted))
 
     async def _confined(self, period: P) -> P:
-        if not access.is_operator(self._user):
-            raise Forbidden("This needs the role 'operator'.")
+        access.require_operator_role(self._user)
         period = replace(period, tenant=self._api.tenant(self._user, period.tenant))
         await self._api.projected()
         return period

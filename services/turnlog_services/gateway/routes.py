@@ -7,7 +7,7 @@ from typing import Annotated
 
 from litestar import Response, Router, get, post
 from litestar.openapi.datastructures import ResponseSpec
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.params import FromQuery, JSONBody, QueryParameter
 
 from turnlog import wire
 from turnlog.core import view
@@ -22,13 +22,13 @@ from turnlog_services.gateway.http import (
     MAX_UPLOAD_BYTES,
     SSE,
     ApiRequest,
+    Id,
+    Text,
     file_response,
     require_bearer,
 )
 from turnlog_services.gateway.streams import EventStream
 
-Id = FromPath[str]
-Text = FromQuery[str | None]
 Seq = Annotated[int, QueryParameter(ge=0, le=2**63 - 2)]
 At = Annotated[int | None, QueryParameter(ge=0, le=2**63 - 2)]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]

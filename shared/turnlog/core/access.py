@@ -102,7 +102,13 @@ def require_poster(c: Conversation, user: User) -> None:
 
 
 def require_operator(c: Conversation, user: User) -> None:
-    if audience(c, user) != "operator":
+    audience(c, user)
+    require_operator_role(user)
+
+
+def require_operator_role(user: User) -> None:
+    """For what concerns no one conversation."""
+    if not is_operator(user):
         raise Forbidden("This needs the role 'operator'.")
 
 

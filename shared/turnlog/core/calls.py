@@ -60,8 +60,7 @@ def cut_off(call: Call, reason: Reason, ms: int | None = None) -> e.CallCancelle
 
 
 def outcome_unknown(call: Call, error: str) -> e.CallFailed:
-    read_only = bool(call.policy and call.policy.read_only)
-    return e.CallFailed(call.id, "outcome_unknown", error, may_have_run=not read_only)
+    return e.CallFailed(call.id, "outcome_unknown", error, may_have_run=not call.read_only)
 
 
 def decide_call(

@@ -62,7 +62,7 @@ def settle(c: Conversation) -> list[e.Fact]:
     facts: list[e.Fact] = [e.TurnEnded(c.open_turn.turn, "cancelled")] if c.open_turn else []
     for call in c.open_calls:
         # The original may have gone on to run a call that was queued.
-        writes = call.state == "queued" and not (call.policy and call.policy.read_only)
+        writes = call.state == "queued" and not call.read_only
         cut = calls.cut_off(call, "interrupted")
         facts.append(replace(cut, may_have_run=cut.may_have_run or writes))
     if c.active:
@@ -140,7 +140,7 @@ def answer(c: Conversation, call: Call) -> e.CallSucceeded | e.CallFailed | None
         if match.error is not None:
             return e.CallFailed(call.id, "tool_error", match.error, source=match.source)
         return e.CallSucceeded(call.id, match.result, source=match.source, files=match.files)
-    if fork.live or (call.policy and call.policy.read_only):
+    if fork.live or call.read_only:
         return None
     return e.CallFailed(call.id, "sandbox", _SANDBOX)
 

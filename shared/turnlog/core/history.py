@@ -77,7 +77,7 @@ def history(
                 if counts:
                     text, files = _with_files(_outcome(block, size), block.files, readable)
                     results.append(Result(block, text, block.state != "succeeded", files))
-                elif block.may_have_effect or (block.source and _writes(block)):
+                elif block.may_have_effect or (block.source and not block.read_only):
                     entries.append(Said(_discarded(block, size)))
                 for resolution in block.resolutions:
                     notes[resolution.before_turn].append(Said(_note(block, resolution, size)))
@@ -86,10 +86,6 @@ def history(
             maker = replace(turn, model=None) if turn.turn < refused.get("thinking", 0) else turn
             entries.append(Answered(maker, blocks, results))
     return entries + notes[len(c.turns)]
-
-
-def _writes(call: Call) -> bool:
-    return not (call.policy and call.policy.read_only)
 
 
 def _with_files(text: str, files: tuple[File, ...], readable: bool) -> tuple[str, tuple[File, ...]]:

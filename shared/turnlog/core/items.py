@@ -234,8 +234,12 @@ class Call(Block, kw_only=True, tag="call"):
         return any(step.state == "running" for step in self.history)
 
     @property
+    def read_only(self) -> bool:
+        return self.policy is not None and self.policy.read_only
+
+    @property
     def may_have_effect(self) -> bool:
-        return self.started and not (self.policy and self.policy.read_only)
+        return self.started and not self.read_only
 
     @property
     def unresolved(self) -> bool:

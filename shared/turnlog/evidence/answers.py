@@ -25,7 +25,7 @@ from turnlog.evidence.spelling import Key, Reading
 def explain(c: Conversation, id: str, read_only: Iterable[str] = ()) -> Explanation:
     """`read_only` names tools that are known to be so, besides those that the record shows."""
     calls = (block for block in c.items() if isinstance(block, Call))
-    harmless = {*read_only, *(call.name for call in calls if call.policy and call.policy.read_only)}
+    harmless = {*read_only, *(call.name for call in calls if call.read_only)}
     walk = _Walk(c, Explanation(id, c.head.seq, METHOD, [], [], []), harmless)
     for run, turns in groupby(zip(c.turns, setups(c.turns), strict=True), lambda t: t[0].run):
         walk.run(c.runs[run], list(turns))
