@@ -3,11 +3,29 @@
 Such a module cannot use the `turnlog` fixture too, which empties the servers.
 """
 
+import asyncio
+import inspect
 import itertools
 
 import pytest
 
+from turnlog.tasks import end
+
 _numbers = itertools.count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that timed out would go on in the shared loop, and its app take later tests' work."""
+    try:
+        return (yield)
+    except pytest.fail.Exception:
+        if inspect.iscoroutinefunction(item.function):
+            loop, code = asyncio.get_event_loop(), item.function.__code__
+            tasks = asyncio.all_tasks(loop)
+            left = [task for task in tasks if getattr(task.get_coro(), "cr_code", None) is code]
+            loop.run_until_complete(end(left))
+        raise
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def _anthropic(body):
                 assert isinstance(part["input"], dict)
             elif part["type"] == "tool_result":
                 assert part["content"].strip()
-            elif part["type"].endswith("_tool_use"):
+            elif part["type"].endswith("tool_use"):
                 theirs.add(part["id"])
             elif "tool_use_id" in part:
                 theirs.remove(part["tool_use_id"])
