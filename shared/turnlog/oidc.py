@@ -30,6 +30,7 @@ class Oidc:
 
     issuer: str
     audience: str
+    audience_claim: str = "aud"
     jwks_url: str = ""
     subject_claim: str = "sub"
     tenant_claim: str = ""
@@ -63,18 +64,29 @@ class Oidc:
 
     def translate(self, claims: dict[str, Any]) -> dict[str, Any]:
         """The provider's claims as those of our own tokens. Raises Invalid."""
+        meant = _find(claims, self.audience_claim)
+        if self.audience not in (meant if isinstance(meant, list) else [meant]):
+            raise Invalid(f"its claim {self.audience_claim!r} does not name this audience.")
         if self.subject_claim == "email" and claims.get("email_verified") in (False, "false"):
             raise Invalid("its email address is not verified.")
         # A customer may be able to name their own organisation, so `*` is no tenant here.
-        tenant = _name(claims, self.tenant_claim) if self.tenant_claim else DEFAULT_TENANT
+        tenant = self._tenant(claims) if self.tenant_claim else DEFAULT_TENANT
         context = {path: _find(claims, path) for path in self.context_claims}
         return {
-            "sub": _name(claims, self.subject_claim),
+            "sub": _name(_find(claims, self.subject_claim), self.subject_claim),
             "tenant": check_id("tenant", tenant),
             "roles": self._roles(claims) if self.roles_claim else [],
             "ctx": {path: value for path, value in context.items() if value is not None},
             "exp": claims["exp"],
         }
+
+    def _tenant(self, claims: dict[str, Any]) -> str:
+        found = _find(claims, self.tenant_claim)
+        if isinstance(found, list):
+            if len(found) > 1:
+                raise Invalid(f"its claim {self.tenant_claim!r} names more than one tenant.")
+            found = next(iter(found), None)
+        return _name(found, self.tenant_claim)
 
     def _roles(self, claims: dict[str, Any]) -> list[Any]:
         found = _find(claims, self.roles_claim) or []
@@ -112,8 +124,7 @@ def _find(claims: Any, path: str) -> Any:
     return next((value for value in found if value is not None), None)
 
 
-def _name(claims: dict[str, Any], path: str) -> str:
-    value = _find(claims, path)
+def _name(value: Any, path: str) -> str:
     if type(value) not in (str, int):
         raise Invalid(f"its claim {path!r} is missing, or is not a text or a whole number.")
     return str(value)

@@ -112,9 +112,9 @@ def verify_provider_token(token: str, oidc: Oidc, keys: Sequence[jwt.PyJWK]) -> 
                     token,
                     key,
                     PROVIDER_ALGORITHMS,
-                    options={"require": ["exp"]},
+                    # `translate` checks the audience, in whichever claim has it.
+                    options={"require": ["exp"], "verify_aud": False},
                     issuer=oidc.issuer,
-                    audience=oidc.audience,
                     leeway=_SKEW_SECONDS,
                 )
                 return unexpired(_credential(oidc.translate(claims)))

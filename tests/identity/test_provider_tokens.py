@@ -5,7 +5,9 @@ import base64
 import contextlib
 import hmac
 import json
+import re
 import time
+from pathlib import Path
 
 import jwt
 import pytest
@@ -84,6 +86,9 @@ async def test_bad_tokens_are_refused(idp):
         "endless": idp.sign(exp=None),
         "early": idp.sign(nbf=now + 300),
         "wrong audience": idp.sign(aud="turnlog-other"),
+        "wrong audiences": idp.sign(aud=["account", "turnlog-other"]),
+        "audience in an object": idp.sign(aud={"turnlog": 1}),
+        "audience in another claim": idp.sign(aud=None, client_id="turnlog"),
         "no audience": idp.sign(aud=None),
         "wrong issuer": idp.sign(iss=idp.issuer[:-1]),
         "no issuer": idp.sign(iss=None),
@@ -140,7 +145,7 @@ async def test_claims_are_mapped(idp):
         assert user == User("a@example.com", "acme", ("billing", "finance"), context)
         assert (await who(token(7, "Support team"))).roles == ("operator",)
         assert (await who(token(roles="not Support team"))).roles == ()
-        for org in (None, "", "*", "a.b", ["acme"], True):
+        for org in (None, "", "*", "a.b", [], ["acme", "b"], {"id": "acme"}, True):
             with pytest.raises(Unauthorized):
                 await who(token(org, ["Support team"]))
         with pytest.raises(Unauthorized, match="not verified"):
@@ -150,6 +155,37 @@ async def test_claims_are_mapped(idp):
     flags = {"operator": False, "legal": None, "admin": "false", "fin": True, "sales": {"org": "a"}}
     async with checking(idp, roles_claim="roles") as who:
         assert (await who(idp.sign(roles=flags))).roles == ("fin", "sales")
+
+
+GUID = "0b1c2d3e-aaaa-4bbb-8ccc-1234567890ab"
+SHAPES = {
+    "Keycloak": {
+        "aud": ["turnlog", "account"],
+        "organization": [GUID],
+        "realm_access": {"roles": ["finance"]},
+    },
+    "Auth0": {"sub": "auth0|5f7c", "org_id": GUID, "permissions": ["finance"]},
+    "Entra ID": {"oid": "ann", "sub": "pairwise", "tid": GUID, "roles": ["finance"]},
+    "Cognito": {
+        "aud": None,
+        "client_id": "turnlog",
+        "tenant": GUID,
+        "cognito:groups": ["finance"],
+    },
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+async def test_the_documented_claims_fit_each_providers_access_token(idp, name):
+    page = (Path(__file__).parents[2] / "docs/identity.md").read_text()
+    cells = re.findall(r"\| `(.+?)`", re.search(rf"^\| {name} .*", page, re.MULTILINE)[0])
+    settings = ("audience_claim", "subject_claim", "tenant_claim", "roles_claim")
+    claims = SHAPES[name]
+    async with checking(idp, **dict(zip(settings, cells, strict=True))) as who:
+        user = await who(idp.sign(**claims))
+        assert user == User("auth0|5f7c" if name == "Auth0" else "ann", GUID, ("finance",))
+        with pytest.raises(Unauthorized, match="audience"):
+            await who(idp.sign(**claims | {"aud": "turnlog"} | {cells[0]: "another"}))
 
 
 NAMES = st.sampled_from(["sub", "a", "b", "a.b", "operator", "*", "tenant", "roles"])
@@ -164,8 +200,9 @@ VALUES = st.recursive(
 @given(st.fixed_dictionaries({"a": VALUES, "b": VALUES, "roles": VALUES}))
 def test_no_claims_give_all_tenants_or_an_unlisted_role(claims):
     mapping = {"tenant_claim": "b", "roles_claim": "a.b", "role_map": (("a", "finance"),)}
+    usual = {"exp": 1, "sub": "s", "aud": "a"}
     with contextlib.suppress(Invalid):
-        ours = Oidc(issuer="i", audience="a", **mapping).translate(claims | {"exp": 1, "sub": "s"})
+        ours = Oidc(issuer="i", audience="a", **mapping).translate(claims | usual)
         assert ours["tenant"] != "*" and set(ours["roles"]) <= {"finance"}
 
 
@@ -207,6 +244,20 @@ async def test_keys_outlast_an_outage_and_a_withdrawn_one_ends_its_tokens(idp, m
         await refreshed()
         with pytest.raises(Unauthorized):
             await who(token)
+
+
+async def test_an_outage_that_a_token_runs_into_is_retried_too(idp, monkeypatch):
+    monkeypatch.setattr(keys, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(keys, "REFETCH_SECONDS", 300)
+    async with checking(idp) as who:
+        await who(idp.sign())
+        idp.add_key("second", "ES256")
+        idp.status = 500
+        with pytest.raises(Unavailable):
+            await who(idp.sign("second"))
+        idp.status, before = 200, idp.fetches
+        await eventually(lambda: idp.fetches > before)
+        assert await who(idp.sign("second"))
 
 
 async def test_a_discovery_document_of_another_issuer_is_not_followed(idp):

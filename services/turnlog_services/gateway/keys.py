@@ -44,7 +44,7 @@ class Keys:
         # Replaced only when the provider's set changes. It outlasts an outage of the provider.
         self.current: tuple[jwt.PyJWK, ...] = ()
         self._published: _KeySet | None = None
-        self._failed = False
+        self._failed = asyncio.Event()
         self._asked_at = -math.inf
         self._fetch: asyncio.Task[None] | None = None
 
@@ -52,7 +52,11 @@ class Keys:
         try:
             while True:
                 await self._fetched(start=True)
-                await asyncio.sleep(RETRY_SECONDS if self._failed else REFRESH_SECONDS)
+                # A fetch that a token asked for can fail meanwhile.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(REFRESH_SECONDS):
+                        await self._failed.wait()
+                    await asyncio.sleep(RETRY_SECONDS)
         finally:
             await end([self._fetch] if self._fetch else [])
 
@@ -63,7 +67,7 @@ class Keys:
         if due:
             self._asked_at = time.monotonic()
         await self._fetched(start=due)
-        if self._failed:
+        if self._failed.is_set():
             raise Unavailable(
                 "The token cannot be checked, because the identity provider's keys could not be "
                 "fetched. The gateway's log says why."
@@ -81,11 +85,11 @@ class Keys:
                 url = self._oidc.jwks_url or await self._discover()
                 published = msgspec.json.decode(await _get(url), type=_KeySet)
         except (TurnlogError, aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            if not self._failed:
+            if not self._failed.is_set():
                 logger.error("oidc_keys_not_fetched", error=str(error) or "timeout")
-            self._failed = True
+            self._failed.set()
             return
-        self._failed = False
+        self._failed.clear()
         if published != self._published:
             self._published, self.current = (
                 published,
