@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 import types
 
 import aiohttp
@@ -11,6 +12,7 @@ from tests.runs.talk import Talk, eventually
 from turnlog import Agent, Approval, tool
 from turnlog.core.events import User
 from turnlog.errors import NotFound, TooMany
+from turnlog.settings import Settings
 from turnlog.testing import Call, Reply, Wait
 from turnlog_services.console import session
 from turnlog_services.gateway import allowances, unsent
@@ -91,6 +93,34 @@ async def test_active_runs(me):
     go.set()
     await user.wait(taken[1])
     assert (await user.ask("more", "a", "Hi.")).runs[0].status == "finished"
+
+
+async def test_the_count_of_runs_stays_small_and_never_lets_too_many_start(monkeypatch):
+    """The projector lags, and the runs end, by random amounts."""
+    limit, rng, user = 5000, random.Random(0), User("u", "default")
+    settings = Settings(nats_url="", database_url="", max_active_runs=limit)
+    allowance = allowances.Allowances(settings, None, lambda: asyncio.sleep(0)).of(user)
+    started = projected = ended = refusals = 0
+
+    async def running(*_):
+        return projected - ended, dict.fromkeys(range(4), projected)
+
+    monkeypatch.setattr(allowances.activity, "running", running)
+    while started < 10 * limit:
+        try:
+            await allowance.require_room_to_run(user)
+        except TooMany:
+            refusals += 1
+            slack = 0 if projected == started else 0.04 * limit
+            assert started - ended >= limit - slack
+            projected = rng.choice([started, rng.randint(projected, started)])
+            ended = rng.randint(ended, projected)
+            continue
+        with allowance.starting() as note:
+            note(rng.randrange(4), started := started + 1)
+        assert started - ended <= limit
+        assert sum(map(len, allowance._started.values())) <= 104
+    assert refusals > 10
 
 
 async def test_viewers(me):

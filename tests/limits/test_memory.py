@@ -63,9 +63,10 @@ async def bodies(client, http, port, token):
         for _ in range(1000):
             yield b" " * 10**6
 
-    deep = b'{"tools":' + b"[" * 10**7 + b"]" * 10**7 + b"}"
+    deep = b'{"tools":' + b"[" * 10**6 + b"]" * 10**6 + b"}"
+    wide = b'{"tools":[' + b"[]," * 10**7 + b"[]]}"
     for path in ("/v1/conversations/big/messages", "/v1/ag-ui/steady", "/v1/ai-sdk/steady"):
-        for data, status in ((gigabyte(), 413), (deep, 422)):
+        for data, status in ((gigabyte(), 413), (deep, 422), (wide, 422)):
             async with http.post(path, data=data) as response:
                 assert response.status == status, path
 

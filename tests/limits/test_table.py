@@ -34,6 +34,10 @@ def test_the_table_has_the_codes_figures():
         "Body of a message or a result": http.MAX_UPLOAD_BYTES,
         "Body of an import": copies.MAX_IMPORT_BYTES,
         "Any other body": http.MAX_BODY_BYTES,
+        "JSON values in a message or a result": http.MAX_UPLOAD_BYTES // http.BYTES_PER_VALUE,
+        "JSON values in an import": copies.MAX_IMPORT_BYTES // http.BYTES_PER_VALUE,
+        "JSON values in any other body": http.MAX_BODY_BYTES // http.BYTES_PER_VALUE,
+        "A decision, with its edit": 1 << 20,  # NATS's default, which test_edges runs into.
         "Text of a message": message["text"].max_length,
         "One attachment": files.MAX_BYTES,
         "Attachments of a message or a result": message["files"].max_length,
@@ -69,5 +73,5 @@ def test_the_identity_page_has_every_setting_and_its_example_works():
     assert listed == [field.name.upper() for field in dataclasses.fields(Oidc)]
     oidc = Oidc.from_env(dict(re.findall(r"^(TURNLOG_\w+)=(.+)", page, re.MULTILINE)))
     claims = {"sub": "a", "exp": 1, "org": {"id": "acme"}, "realm_access": {"roles": ["support"]}}
-    ours = oidc.translate(claims)
+    ours = oidc.translate(claims | {"aud": "turnlog"})
     assert (ours["tenant"], ours["roles"]) == ("acme", ["operator"])

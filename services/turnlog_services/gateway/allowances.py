@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
 
 from turnlog.core.events import User
 from turnlog.errors import TooMany, Unavailable
@@ -13,20 +14,30 @@ from turnlog.store import activity
 from turnlog.store.database import Database
 
 _FORGET_SECONDS = 600
+# Started runs are remembered in so many batches, however high the limit is.
+_BATCHES = 100
+
+
+class _Batch(NamedTuple):
+    """Runs of one partition. They are counted here until the last of them has been projected."""
+
+    runs: int
+    last: int
 
 
 class Allowance:
     """One caller's."""
 
-    __slots__ = ("_counting", "_of", "_running", "_started", "_starting", "at", "credit", "viewers")
+    __slots__ = ("_active", "_counting", "_of", "_started", "_starting", "at", "credit", "viewers")
 
     def __init__(self, of: "Allowances") -> None:
         self._of = of
         self.credit, self.at = float(of.settings.max_requests_per_second), time.monotonic()
         self.viewers = 0
         # Their sum stands in for the active runs, so nothing is counted until it reaches the limit.
-        self._running = self._starting = 0
-        self._started: list[tuple[int, int]] = []
+        self._active = self._starting = 0
+        # By partition, those of `_active` that no count has seen.
+        self._started: dict[int, list[_Batch]] = {}
         self._counting: asyncio.Task[None] | None = None
 
     def request(self) -> None:
@@ -51,8 +62,7 @@ class Allowance:
 
     @property
     def _is_full(self) -> bool:
-        active = self._running + self._starting + len(self._started)
-        return active >= self._of.settings.max_active_runs
+        return self._active + self._starting >= self._of.settings.max_active_runs
 
     async def require_room_to_run(self, user: User) -> None:
         if not self._is_full:
@@ -65,22 +75,33 @@ class Allowance:
             raise TooMany(f"You have reached the limit of {limit} active runs.")
 
     @contextlib.contextmanager
-    def starting(self) -> Iterator[Callable[[tuple[int, int]], None]]:
+    def starting(self) -> Iterator[Callable[[int, int], None]]:
         """Holds a place. Call what it gives with the partition and sequence of a run's record."""
         self._starting += 1
         try:
-            yield lambda place: self._started.append(place)
+            yield self._note
         finally:
             self._starting -= 1
+
+    def _note(self, partition: int, seq: int) -> None:
+        self._active += 1
+        batches = self._started.setdefault(partition, [])
+        has_room = batches and batches[-1].runs < self._of.settings.max_active_runs // _BATCHES
+        runs, last = batches.pop() if has_room else (0, 0)
+        batches.append(_Batch(runs + 1, max(last, seq)))
 
     async def _count(self, user: User) -> None:
         try:
             await self._of.projected()
-            self._running, reached = await activity.running(self._of.database, user)
-            self._started = [(p, seq) for p, seq in self._started if seq > reached.get(p, 0)]
+            running, reached = await activity.running(self._of.database, user)
         except Unavailable:
             # Runs go on without Postgres.
-            self._running, self._started = 0, []
+            self._active, self._started = 0, {}
+            return
+        for partition, batches in self._started.items():
+            batches[:] = [each for each in batches if each.last > reached.get(partition, 0)]
+        unseen = sum(each.runs for batches in self._started.values() for each in batches)
+        self._active = running + unseen
 
 
 class Allowances:

@@ -4,20 +4,20 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from turnlog import wire
+from turnlog import clock, wire
 from turnlog.app.app import App
 from turnlog.core import access, calls, files, outside, runs, show, view
 from turnlog.core import events as e
 from turnlog.core.access import Audience
 from turnlog.core.address import DEFAULT_TENANT, Address, check_id
 from turnlog.core.conversation import Conversation
-from turnlog.core.decide import Command
+from turnlog.core.decide import Command, decide
 from turnlog.core.feed import Event, events_of
 from turnlog.core.fold import Fold
 from turnlog.errors import Conflict, Forbidden, Invalid, TooMany
@@ -34,6 +34,8 @@ from turnlog_services.gateway.allowances import Allowances
 _WRITER = "gateway"
 # How long a list waits for the projector to show what this gateway has already seen.
 _PROJECTOR_PATIENCE = 1.0
+
+_Attached = Sequence[tuple[e.File, bytes]]
 
 
 class Api:
@@ -102,19 +104,24 @@ class Api:
         message = e.MessageReceived(
             0, body.text, agent.name, user, agent.max_turns, body.id, body.model, traceparent
         )
+        attached = _describe(body.files)
+        message = replace(message, files=tuple(f for f, _ in attached), tools=tuple(body.tools))
+        command = partial(
+            runs.receive, message=message, when_busy=body.when_busy, edits=body.replaces
+        )
         async with self.conversations.hold(address) as replica:
-            kept = await _keep(replica, body.files, partial(access.require_poster, user=user))
-            message = replace(message, files=kept, tools=tuple(body.tools))
-            command = partial(
-                runs.receive, message=message, when_busy=body.when_busy, edits=body.replaces
-            )
-            if record := await self._start_run(user, replica, command, body.id):
+            if record := await self._start_run(user, replica, command, body.id, attached):
                 return _accepted(record)
             known = replica.conversation.messages[str(body.id)]
             return wire.Accepted(known.run, known.received_seq)
 
     async def _start_run(
-        self, user: e.User, replica: Replica, command: Command, message: str | None = None
+        self,
+        user: e.User,
+        replica: Replica,
+        command: Command,
+        message: str | None = None,
+        attached: _Attached = (),
     ) -> e.Facts | None:
         allowance = self.allowances.of(user)
         try:
@@ -127,9 +134,10 @@ class Api:
             running = c.active is not None and c.active.status == "running"
             if not running and (message is None or message not in c.messages):
                 raise
+            return await _execute(replica, command, attached)
         with allowance.starting() as started:
-            if record := await replica.execute(_WRITER, command):
-                started((replica.log.partition, record.seq))
+            if record := await _execute(replica, command, attached):
+                started(replica.log.partition, record.seq)
             return record
 
     async def read(self, user: e.User, address: Address, at: int | None = None) -> view.View:
@@ -214,14 +222,15 @@ class Api:
     ) -> view.Call:
         if (body.result is UNSET) == (body.error is None) or (body.error and body.files):
             raise Invalid("Give either `result`, with or without `files`, or `error`.")
+        attached = _describe(body.files)
+        outcome = (
+            e.CallSucceeded(id, body.result, files=tuple(file for file, _ in attached))
+            if body.error is None
+            else e.CallFailed(id, "tool_error", body.error)
+        )
+        command = partial(outside.post_result, user=user, outcome=outcome)
         async with self.conversations.hold(address) as replica:
-            kept = await _keep(replica, body.files, lambda c: outside.check_runner(c, id, user))
-            outcome = (
-                e.CallSucceeded(id, body.result, files=kept)
-                if body.error is None
-                else e.CallFailed(id, "tool_error", body.error)
-            )
-            await replica.execute(_WRITER, partial(outside.post_result, user=user, outcome=outcome))
+            await _execute(replica, command, attached)
             card = await self.call(user, address, id, replica.conversation.head.facts_seq)
         if card.state == "cancelled":
             raise Conflict(
@@ -315,16 +324,17 @@ def _require_tenant(user: e.User, address: Address) -> None:
         raise Forbidden("A token for all tenants cannot post messages. Use one for a tenant.")
 
 
-async def _keep(
-    replica: Replica, uploads: list[wire.Upload], allow: Callable[[Conversation], object]
-) -> tuple[e.File, ...]:
-    """Store files, once `allow` has passed the conversation as it is now."""
-    described = tuple(files.describe(upload.data, upload.name) for upload in uploads)
-    if uploads:
+def _describe(uploads: list[wire.Upload]) -> _Attached:
+    return [(files.describe(upload.data, upload.name), upload.data) for upload in uploads]
+
+
+async def _execute(replica: Replica, command: Command, attached: _Attached) -> e.Facts | None:
+    """Files are stored before the facts that name them, so the command is tried out first."""
+    if attached:
         await replica.sync()
-        allow(replica.conversation)
-        await replica.log.files.put({f.id: u.data for f, u in zip(described, uploads, strict=True)})
-    return described
+        decide(replica.conversation, command, clock.now())
+        await replica.log.files.put({file.id: data for file, data in attached})
+    return await replica.execute(_WRITER, command)
 
 
 def _accepted(record: e.Facts) -> wire.Accepted:

@@ -1,5 +1,6 @@
 """What all routes share: the caller, the body, and errors as problem documents."""
 
+import asyncio
 import re
 from codecs import BOM_UTF8
 from http import HTTPStatus
@@ -18,6 +19,7 @@ from turnlog.core import jsontext
 from turnlog.core.address import Address, check_id
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import File, User
+from turnlog.core.sizes import has_more_values
 from turnlog.errors import Invalid, Refusal, Unauthorized
 from turnlog.settings import Settings
 from turnlog.tokens import Credential
@@ -30,6 +32,8 @@ logger = structlog.get_logger()
 MAX_BODY_BYTES = 8 << 20
 # For a body that may hold files, in base64.
 MAX_UPLOAD_BYTES = 32 << 20
+# A body may hold one JSON value for so many bytes of its limit.
+BYTES_PER_VALUE = 16
 SSE = "text/event-stream"
 _RAW_ID = re.compile(rb"/v1/(?:conversations|ai-sdk/[^/]+)/([^/]+|(?=/))")
 
@@ -61,6 +65,11 @@ def _answers_with_stream(connection: ASGIConnection[Any, Any, Any, Any]) -> bool
     return getattr(connection.route_handler, "media_type", None) == SSE
 
 
+def _body_limit(request: Request[Any, Any, Any]) -> int:
+    limit = getattr(request.scope.get("route_handler"), "request_max_body_size", None)
+    return limit if isinstance(limit, int) else MAX_BODY_BYTES
+
+
 class ApiRequest(Request[User, Credential, Any]):
     @property
     def gateway(self) -> Gateway:
@@ -73,6 +82,12 @@ class ApiRequest(Request[User, Credential, Any]):
 
     async def address(self, id: str, tenant: str | None) -> Address:
         return await self.api.address(self.user, id, tenant)
+
+    async def body(self) -> bytes:
+        body, most = await super().body(), _body_limit(self) // BYTES_PER_VALUE
+        if len(body) >= most and await asyncio.to_thread(has_more_values, body, most):
+            raise Invalid(f"The body holds more than the limit of {most} JSON values.")
+        return body
 
     async def json(self) -> Any:
         try:
@@ -120,7 +135,7 @@ def _explain(error: ValidationException) -> str:
     return f"The request is not valid. {'; '.join(told) or error.detail}."
 
 
-def describe(error: Exception, limit: int | None = MAX_BODY_BYTES) -> tuple[int, str]:
+def describe(error: Exception, limit: int = MAX_BODY_BYTES) -> tuple[int, str]:
     """The status and the words for an error. Those of an unexpected one go to the log alone."""
     if isinstance(error, Refusal):
         return error.status, str(error)
@@ -149,8 +164,7 @@ def problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes
             _check_raw_id(request)
         except Invalid as cause:
             error = cause
-    limit = getattr(request.scope.get("route_handler"), "request_max_body_size", None)
-    status, detail = describe(error, limit if isinstance(limit, int) else MAX_BODY_BYTES)
+    status, detail = describe(error, _body_limit(request))
     body = wire.Problem(status, HTTPStatus(status).phrase, jsontext.clean_text(detail[:2000]))
     return Response(
         msgspec.json.encode(body),

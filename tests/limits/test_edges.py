@@ -1,0 +1,160 @@
+"""Each limit on a request, at its figure and just past it."""
+
+import asyncio
+import base64
+import io
+import json
+
+import aiohttp
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.erasure.remains import pdf
+from turnlog import Agent, Approval, tool
+from turnlog.core import runs, sizes
+from turnlog.errors import Conflict, NotFound, TooMany
+from turnlog.log import objects, streams
+from turnlog.testing import Call, Reply, Wait
+
+MIB = 1 << 20
+
+
+@tool(approval=Approval())
+def pay(note: str = "") -> str:
+    return "paid"
+
+
+@tool(external=True)
+def browse() -> object:
+    """Runs in the browser."""
+
+
+AGENTS = [Agent("a", "anthropic:m", tools=[pay, browse])]
+SETTINGS = {"max_active_runs": 3}
+
+
+def message(**fields):
+    return json.dumps({"agent": "a", "text": "Hi."} | fields).encode()
+
+
+def attachment(data):
+    return {"data": base64.b64encode(data).decode()}
+
+
+def decision(**fields):
+    return json.dumps({"decision": "edit", "args": {}} | fields).encode()
+
+
+def nested(depth):
+    return b'{"result":%b}' % (b"[" * (depth - 1) + b"]" * (depth - 1))
+
+
+RESULT, DECISION = "calls/1.1/result", "calls/1.0/decision"
+# The route, its body for a figure, the limit, and the status past it.
+EDGES = {
+    "upload": ("messages", lambda n: message().ljust(n), 32 * MIB, 413),
+    "body": ("cancel", b"{}".ljust, 8 * MIB, 413),
+    "text": ("messages", lambda n: message(text="x" * n), 8 * MIB, 422),
+    "file": ("messages", lambda n: message(files=[attachment(b"%PDF-".ljust(n))]), 20 * MIB, 413),
+    "files": ("messages", lambda n: message(files=[attachment(b"%PDF-")] * n), 20, 422),
+    "tools": ("messages", lambda n: message(tools=[{"name": f"t{i}"} for i in range(n)]), 128, 422),
+    "comment": (DECISION, lambda n: decision(comment="x" * n), 10_000, 422),
+    "depth": (RESULT, nested, 100, 422),
+    "values": (RESULT, lambda n: b'{"result":[%b0]}' % (b"0," * (n - 3)), 2 * MIB, 422),
+}
+
+
+@pytest.fixture
+async def post(talk):
+    """To a conversation that waits for an approval and for a result."""
+    talk.script(Reply(Call("pay"), Call("browse")))
+    await talk.ask()
+    headers = {"authorization": f"Bearer {talk.app.token('user')}"}
+    async with aiohttp.ClientSession(talk.app.url, headers=headers) as http:
+
+        async def post(path, body):
+            path = path if path.startswith("/") else f"/v1/conversations/{talk.id}/{path}"
+            async with http.post(path, data=io.BytesIO(body)) as response:
+                return response.status, await response.text()
+
+        yield post
+
+
+@pytest.mark.parametrize("name", EDGES)
+async def test_the_limit_is_taken_and_one_more_is_refused_by_name(talk, post, name):
+    path, body, limit, refused = EDGES[name]
+    before = await talk.user.view(talk.id)
+    status, said = await post(path, body(limit + 1))
+    assert (status, str(limit) in said) == (refused, True)
+    assert await talk.user.view(talk.id) == before
+    assert (await post(path, body(limit)))[0] in (200, 202)
+
+
+async def test_a_decision_is_as_large_as_nats_allows(post):
+    status, said = await post(DECISION, decision(args={"note": "x" * MIB}))
+    assert (status, str(MIB) in said) == (413, True)
+    assert (await post(DECISION, decision(args={"note": "x" * (MIB - 1000)})))[0] == 200
+
+
+async def test_a_wide_body_is_refused_on_every_way_in_and_a_text_is_not_one(post):
+    wide = b'{"tools":[%b[]]}' % (b"[]," * MIB)
+    for path in ("messages", "feedback", RESULT, DECISION, "/v1/ag-ui/a", "/v1/ai-sdk/a"):
+        status, said = await post(path, wide)
+        assert (status, "JSON values" in said) == (422, True), path
+    assert (await post("messages", message(text='[{",\\' * MIB)))[0] == 202
+
+
+TEXTS = st.text('\\",[]{}: é', max_size=6)
+VALUES = st.recursive(
+    st.none() | st.integers() | TEXTS,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TEXTS, inner, max_size=4),
+)
+
+
+def count(value):
+    if not isinstance(value, list | dict):
+        return 1
+    return 1 + (sum(map(count, value.values() if isinstance(value, dict) else value)) or 1)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(VALUES, st.integers(1, 9))
+def test_values_are_counted_wherever_the_pieces_end(value, piece):
+    text = json.dumps(value).encode()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sizes, "_PIECE", piece)
+        assert sizes.has_more_values(text, count(value) - 1)
+        assert not sizes.has_more_values(text, count(value))
+
+
+async def test_a_refused_message_or_result_stores_no_file(talk, monkeypatch):
+    broker, go, file = talk.app.conversations.sources.log.broker, asyncio.Event(), [pdf("no")]
+    user = talk.user = talk.app.client("refused")
+
+    async def stored():
+        info = await broker.api(f"STREAM.INFO.{objects.stream_of(streams.OBJECTS)}")
+        return info["state"]["messages"]
+
+    monkeypatch.setattr(runs, "MAX_QUEUED", 1)
+    talk.script(Reply(Call("browse")), lambda _: Reply(Wait(go), "Done."))
+    await talk.ask(id="m")
+    await user.post_result(talk.id, "1.0", "first")
+    await talk.send("Queued.")
+    before = await stored()
+    with pytest.raises(TooMany, match="1 messages waiting"):
+        await talk.send(files=file)
+    for options in ({"id": "m"}, {"when_busy": "reject"}):
+        with pytest.raises(Conflict):
+            await talk.send(files=file, **options)
+    with pytest.raises(Conflict):
+        await user.post_result(talk.id, "1.0", "second", files=file)
+    with pytest.raises(NotFound):
+        await user.send("unborn", "a", "Hi.", files=file, replaces=3)
+    for id in ("second", "third"):
+        await user.send(id, "a", "Hi.")
+    with pytest.raises(TooMany, match="active runs"):
+        await user.send("unborn", "a", "Hi.", files=file)
+    assert await stored() == before
+    go.set()
+    await asyncio.gather(talk.ended(), user.wait("second"), user.wait("third"))
