@@ -21,7 +21,7 @@ from turnlog.core.items import RunStatus
 from turnlog.core.lifecycle import State
 from turnlog.core.runs import WhenBusy
 from turnlog.core.view import Call, Update, View
-from turnlog.errors import Unavailable
+from turnlog.errors import TooMany, Unavailable
 from turnlog.evidence.audit import AuditEntry, Format
 from turnlog.evidence.diff import Diff
 from turnlog.evidence.explanation import Explanation
@@ -52,7 +52,7 @@ class Client(Connection):
     """`url` and `token` default to TURNLOG_URL and TURNLOG_TOKEN. Use it with `async with`.
 
     Errors are the `Refusal`s of `turnlog.errors`, by status. `tenant` picks one for an operator
-    of all. `patience` is how long a broken stream is retried.
+    of all. `patience` is how long `updates` and `erase` keep trying.
     """
 
     async def send(
@@ -121,9 +121,13 @@ class Client(Connection):
         return view
 
     async def updates(self, conversation: str, *, after: int = 0) -> AsyncGenerator[Update, None]:
-        """Every update after the cursor, without end. A broken connection is resumed."""
+        """Every update after the cursor, without end.
+
+        A connection that breaks or cannot be made is tried again for `patience` seconds, unless
+        this client has never had an answer, which is more likely a wrong URL than an outage.
+        """
         path, loop = _path(conversation, "updates"), asyncio.get_running_loop()
-        give_up_at = loop.time()
+        give_up_at, resuming = loop.time() + self._patience, False
         while True:
             connected = False
             try:
@@ -138,10 +142,14 @@ class Client(Connection):
                                 after = update.seq
                                 yield update
             except Unavailable:
-                if not connected and loop.time() >= give_up_at:
+                if not connected and (loop.time() >= give_up_at or not self._reached):
+                    raise
+            except TooMany:
+                # The gateway may still be counting the stream that broke.
+                if loop.time() >= give_up_at or not resuming:
                     raise
             if connected:
-                give_up_at = loop.time() + self._patience
+                give_up_at, resuming = loop.time() + self._patience, True
             await asyncio.sleep(0.2)
 
     async def events(self, conversation: str, *, after: int = 0) -> AsyncIterator[Event]:

@@ -35,6 +35,8 @@ class Connection:
             raise Invalid("The token holds a space, or a character that no token has.")
         self._tenant, self._patience = tenant, patience
         self._session: aiohttp.ClientSession | None = None
+        # Whether a server has ever answered at this URL.
+        self._reached = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -90,6 +92,7 @@ class Connection:
             async with self._session.request(
                 method, self.url + path, params=params, data=data
             ) as response:
+                self._reached = True
                 if response.status >= 400:
                     raise _refusal(response.status, await response.read())
                 yield response
