@@ -6,7 +6,7 @@ import pytest
 from tests.changes import stream
 from tests.crashes.cluster import until
 from tests.erasure import remains
-from tests.erasure.remains import AGENTS, is_nowhere, listed, marker
+from tests.erasure.remains import AGENTS, files_with, is_nowhere, listed, marker, pdf
 from turnlog import clock
 from turnlog.core import erasure
 from turnlog.core.address import Address
@@ -70,6 +70,26 @@ async def test_idle_ones_go_and_those_that_matter_stay(turnlog, monkeypatch):
 
         await until(decided_is_gone)
         assert (await app.operator.reject("waiting", view.calls[0].id)).state == "cancelled"
+
+
+async def test_the_setting_clears_every_store_and_the_others_load_and_go_on(turnlog, monkeypatch):
+    gone, kept, now = marker(), marker(), clock.now
+    async with turnlog.serve(AGENTS) as app:
+        app.provider.script(remains.model)
+        with monkeypatch.context() as past:
+            past.setattr(clock, "now", lambda: now() - 31 * DAY)
+            for id, word in (("idle", gone), ("used", kept)):
+                await app.user.ask(id, "a", f"large {word}", files=[pdf(word)])
+        before = await app.ask(f"look {kept}", "used")
+        await stream.announced(app)
+        await until(lambda: len(files_with(turnlog.servers, gone)) == 4)
+    async with turnlog.serve(AGENTS, retention_days=30) as app:
+        app.provider.script(remains.model)
+        await until(lambda: is_nowhere(app, turnlog.servers, gone))
+        assert await listed(app) == {"used"}
+        assert await app.user.view("used") == before
+        assert await app.user.file("used", pdf(kept).file.id) == pdf(kept).data
+        assert (await app.ask("look more", "used")).answer == "It is more."
 
 
 async def test_a_fork_that_has_no_rows_yet_keeps_its_original(turnlog, monkeypatch):
