@@ -10,6 +10,8 @@ from pathlib import Path
 from turnlog.errors import TurnlogError
 
 MAX_REPLICAS, MAX_PARTITIONS = 5, 64
+# Followed by its number, the name of a partition's stream.
+PARTITION_PREFIX = "TURNLOG_LOG_"
 _CREDENTIALS = re.compile(
     r"BEGIN NATS USER JWT-+\s+([\w.-]+)\s.*BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\s", re.DOTALL
 )

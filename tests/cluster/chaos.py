@@ -73,6 +73,7 @@ async def two_nodes_do_work(cluster):
 async def test_no_fault_breaks_a_promise(cluster):
     # They all start at once, on servers that hold nothing.
     await cluster.start(*SERVICES * 2, lease=LEASE)
+    assert not [each.log.name for each in cluster.services if "Error: " in each.log.read_text()]
     found = await cluster.servers.nodes.settled()
     assert {stream["config"]["num_replicas"] for stream in found.values()} == {3}
     pick = random.Random(chaos.SEED)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import re
 import secrets
 import signal
 import socket
@@ -141,3 +142,19 @@ class Nodes:
 
     async def leader_of(self, stream):
         return self.all[int((await self.settled())[stream]["cluster"]["leader"][1:])]
+
+    def leader(self):
+        """Of the cluster itself, which only its logs and its system account tell."""
+
+        def elected_at(node):
+            text = node.data.with_suffix(".log").read_text()
+            return re.findall(r"\] (.*) \[INF\] Self is new JetStream cluster metadata", text)[-1:]
+
+        return max(self.all, key=elected_at)
+
+    async def lead(self, node, *streams):
+        """Have their leaders step down until it leads them."""
+        async with Broker.open(self.url) as broker:
+            for stream in streams:
+                while await self.leader_of(stream) is not node:
+                    await broker.api(f"STREAM.LEADER.STEPDOWN.{stream}")

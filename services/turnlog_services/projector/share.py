@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 
+import structlog
+
 from turnlog.errors import Unavailable
 from turnlog.log.broker import Broker
 from turnlog.store import projection, roster
 from turnlog.store.database import Database
 from turnlog.store.projection import Checkpoint
+
+logger = structlog.get_logger()
 
 
 class Share:
@@ -38,7 +42,11 @@ class Share:
     async def keep(self) -> None:
         while True:
             await asyncio.sleep(min(self._lease / 4, 1))
-            await self.attend()
+            try:
+                await self.attend()
+            except Exception:
+                # If this loop ended, we would never take over another's share.
+                logger.exception("roster_failed")
 
     async def leave(self) -> None:
         with contextlib.suppress(Unavailable):

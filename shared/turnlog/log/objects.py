@@ -7,21 +7,32 @@ so does the subject of its chunks, by which an erasure finds them, even those of
 import asyncio
 import contextlib
 import hashlib
-import io
 import secrets
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
 
 import msgspec
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, DigestMismatchError, NotFoundError
 from nats.js.object_store import ObjectStore
 
 from turnlog.core.address import Address
-from turnlog.errors import NotFound
-from turnlog.log import streams
-from turnlog.log.broker import Broker, checked, reaching_nats
+from turnlog.errors import NotFound, Unavailable
+from turnlog.log import failover, streams
+from turnlog.log.broker import TIMEOUT, Broker, checked, reaching_nats
 
 _CHUNK, _HEADER_ROOM = 128 << 10, 1024
+_CATCH_UP_SECONDS = 1.0
+
+
+class _Chunk(msgspec.Struct, frozen=True):
+    seq: int = 0
+    data: bytes = b""
+
+
+class _Answer(msgspec.Struct):
+    message: _Chunk = _Chunk()
+    error: dict[str, Any] | None = None
 
 
 def stream_of(bucket: str) -> str:
@@ -38,6 +49,10 @@ def described_at(bucket: str, chunks: str) -> str:
     return f"$O.{bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
 
 
+def _digest(data: bytes) -> str:
+    return f"SHA-256={urlsafe_b64encode(hashlib.sha256(data).digest()).decode()}"
+
+
 async def put(broker: Broker, name: str, data: bytes, bucket: str = streams.OBJECTS) -> None:
     """An earlier object of that name stays: a purge would put it out of an erasure's reach."""
     upload, size = (
@@ -45,28 +60,49 @@ async def put(broker: Broker, name: str, data: bytes, bucket: str = streams.OBJE
         min(_CHUNK, broker.nc.max_payload - _HEADER_ROOM),
     )
     subject, starts = chunks_subject(bucket, upload), range(0, len(data), size)
-    digest = hashlib.sha256()
     for start in starts:
-        digest.update(chunk := data[start : start + size])
-        checked(await broker.request(subject, chunk))
+        checked(await broker.request(subject, data[start : start + size]))
     description = {
         "name": name,
         "bucket": bucket,
         "nuid": upload,
         "size": len(data),
         "chunks": len(starts),
-        "digest": f"SHA-256={urlsafe_b64encode(digest.digest()).decode()}",
+        "digest": _digest(data),
     }
     checked(await broker.request(described_at(bucket, subject), msgspec.json.encode(description)))
 
 
 async def read(store: ObjectStore, name: str) -> bytes:
-    # Left to itself the client joins chunks in quadratic time, and waits for ever for lost ones.
-    await asyncio.wait_for(store.get(name, writeinto=(buffer := io.BytesIO())), 30)
-    return buffer.getvalue()
+    """From the stream's leader. The client's consumer could land on a node that is dead."""
+    info, chunks, seq = await store.get_info(name), list[bytes](), 0
+    api = f"$JS.API.STREAM.MSG.GET.{stream_of(info.bucket)}"
+    for _ in range(info.chunks or 0):
+        which = {"seq": seq + 1, "next_by_subj": chunks_subject(info.bucket, info.nuid)}
+        reply = await store._js._nc.request(api, msgspec.json.encode(which), TIMEOUT)
+        answer = msgspec.json.decode(reply.data, type=_Answer)
+        if answer.error:
+            APIError.from_error(answer.error)
+        seq = answer.message.seq
+        chunks.append(answer.message.data)
+    data = b"".join(chunks)
+    if chunks and info.digest != _digest(data):
+        raise DigestMismatchError
+    return data
 
 
 async def get(broker: Broker, name: str) -> bytes | None:
+    data = await _get(broker, name)
+    if data is None and broker.in_cluster:
+        # A missing body sets its conversation aside, and a new or deposed leader can be behind.
+        await asyncio.sleep(_CATCH_UP_SECONDS)
+        if not failover.has_majority(await streams.info(broker, stream_of(streams.OBJECTS)) or {}):
+            raise Unavailable("The object store has no leader.")
+        data = await _get(broker, name)
+    return data
+
+
+async def _get(broker: Broker, name: str) -> bytes | None:
     with reaching_nats():
         store = await broker.js.object_store(streams.OBJECTS)
         with contextlib.suppress(NotFoundError):

@@ -10,6 +10,7 @@ from zlib import crc32
 from turnlog.core.address import Address
 from turnlog.errors import TurnlogError, Unavailable
 from turnlog.log.broker import NO_STREAM, Broker, checked
+from turnlog.nats_options import PARTITION_PREFIX
 from turnlog.settings import START_PATIENCE
 
 DEFAULT_PARTITIONS = 4
@@ -23,7 +24,7 @@ _CLUSTER_PATIENCE = 30.0
 
 
 def name(partition: int) -> str:
-    return f"TURNLOG_LOG_{partition}"
+    return f"{PARTITION_PREFIX}{partition}"
 
 
 def partition_of(address: Address, partitions: int) -> int:
@@ -63,9 +64,16 @@ def partition_config(partition: int, of: int) -> Config:
 
 
 def require_jetstream(broker: Broker) -> None:
-    # In a cluster, another node may have it.
-    if not (broker.in_cluster or broker.nc._server_info.get("jetstream")):
+    """One JetStream, whichever URL a process picks. In a cluster, another node may have it."""
+    if broker.in_cluster:
+        return
+    if not broker.nc._server_info.get("jetstream"):
         raise TurnlogError("NATS has no JetStream. Start it with -js.")
+    if len({server.netloc for server in broker.nc.servers}) > 1:
+        raise TurnlogError(
+            "TURNLOG_NATS_URL names several servers, and one is in no cluster, so each would keep "
+            "a log of its own. Give them a `cluster` block with routes, or name only one."
+        )
 
 
 async def patiently(broker: Broker, step: Callable[[Broker], Awaitable[T]]) -> T:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _MIGRATION_LOCK = 0x7475726E
 _CONNECT_SECONDS = 3
+_SILENT_SECONDS = 10
 _DOWN = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -31,6 +32,8 @@ _DOWN = (
     asyncpg.IdleInTransactionSessionTimeoutError,
 )
 _AWAY = (Unavailable, *_DOWN)
+# At the start these are mistakes. Later they pass, as while a password is being changed.
+_SHUT_OUT = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError)
 # The schema was dropped, as before a rebuild.
 _DROPPED = (
     asyncpg.UndefinedTableError,
@@ -70,6 +73,18 @@ async def _patiently(url: str, step: Callable[[], Awaitable[T]]) -> T:
                     f"{str(error.__cause__ or error) or 'no answer'}"
                 ) from error
             await asyncio.sleep(0.2)
+
+
+@contextlib.asynccontextmanager
+async def brief_transaction(connection: Connection) -> AsyncIterator[None]:
+    """For locks that others wait on. If we freeze or are cut off, Postgres lets go of them.
+
+    Each statement sees what the lock's last holder did, whatever the server's default isolation.
+    """
+    async with connection.transaction(isolation="read_committed"):
+        limit = f"set local idle_in_transaction_session_timeout = '{_SILENT_SECONDS}s'"
+        await connection.execute(limit)
+        yield
 
 
 def _scripts() -> list[Traversable]:
@@ -133,9 +148,12 @@ class Database:
             raise Unavailable(
                 "The tables in Postgres are missing. `turnlog rebuild` makes them again."
             ) from error
-        except (*_DOWN, asyncpg.InterfaceError) as error:
+        except (*_DOWN, *_SHUT_OUT, asyncpg.InterfaceError) as error:
             if isinstance(error, ValueError):
                 raise
+            if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+                # After a switchover, only a new connection finds the new primary.
+                await self._pool.expire_connections()
             self.answering = False
             raise Unavailable("Postgres did not answer.") from error
 
@@ -144,7 +162,7 @@ class Database:
             return await connection.fetch(query, *args)
 
     async def migrate(self) -> None:
-        async with self.connection(None) as connection, connection.transaction():
+        async with self.connection(None) as connection, brief_transaction(connection):
             await connection.execute("select pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
             if not await connection.fetchval("select to_regclass('turnlog.migrations')"):
                 await connection.execute(
