@@ -66,7 +66,7 @@ fixture: install
 
 ## Faults and long runs
 
-.PHONY: chaos chaos-cluster changes-soak soak fuzz test-memory test-backup
+.PHONY: chaos chaos-cluster changes-soak soak fuzz test-memory test-backup test-disk
 
 SEED ?= 1
 RUNS ?= 300
@@ -94,6 +94,9 @@ test-memory: install
 
 test-backup: install
 	TEST_BACKUP=1 $(BIN)/pytest tests/backup
+
+test-disk: install
+	TEST_DISK=1 $(BIN)/pytest -rs tests/disk
 
 ## Tests with other programs
 

@@ -5,8 +5,13 @@ x-servers: &servers
   TURNLOG_NATS_URL: nats://turnlog:${NATS_PASSWORD:?see docs/deploy.md}@nats:4222
   TURNLOG_DATABASE_URL: postgresql://turnlog:${POSTGRES_PASSWORD:?see docs/deploy.md}@postgres:5432/turnlog
 
-x-confined: &confined
+x-kept: &kept
   restart: unless-stopped
+  # It rotates its files. The default driver fills the disk that NATS writes to.
+  logging: {driver: local}
+
+x-confined: &confined
+  <<: *kept
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -26,7 +31,12 @@ x-service: &service
     nats: {condition: service_healthy}
     postgres: {condition: service_healthy}
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+    test:
+      - CMD
+      - python
+      - -c
+      # Past any HTTP_PROXY that app.env sets.
+      - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/readyz')
     interval: 10s
     timeout: 5s
     start_period: 60s
@@ -41,6 +51,7 @@ services:
     tmpfs: [/tmp]
     ulimits: {nofile: 65536}
     ports: ["${TURNLOG_PUBLISH:-127.0.0.1:8000}:8080"]
+    networks: [edge]
     depends_on:
       # nginx looks the gateway's name up once.
       gateway: {condition: service_healthy, restart: true}
@@ -48,6 +59,7 @@ services:
   gateway:
     <<: *service
     command: turnlog serve app.py --host 0.0.0.0 --port 8000 --only gateway
+    networks: [edge, default, servers]
     environment:
       <<: *servers
       TURNLOG_SECRET: ${TURNLOG_SECRET:?see docs/deploy.md}
@@ -84,8 +96,8 @@ services:
       start_period: 5m
 
   postgres:
+    <<: *kept
     image: postgres:17
-    restart: unless-stopped
     environment:
       POSTGRES_USER: turnlog
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/deploy.md}
@@ -100,6 +112,8 @@ services:
       start_period: 5m
 
 networks:
+  # For these two alone, so that no other service gets the address of a gateway that restarts.
+  edge:
   servers: {internal: true}
 
 volumes:

@@ -25,6 +25,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
+        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
@@ -36,7 +37,8 @@ spec:
       volumes: [{name: config, configMap: {name: nats}}]
       containers:
         - name: nats
-          image: nats:2.10.27-alpine
+          # Older ones can delete every stream after their disks have filled.
+          image: nats:2.15.1-alpine
           command: [nats-server, --config, /etc/turnlog/cluster.conf]
           ports: [{name: monitor, containerPort: 8222}]
           env:
@@ -57,8 +59,9 @@ spec:
             {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5, failureThreshold: 180}
           readinessProbe:
             {httpGet: {path: "/healthz?js-server-only=true", port: monitor}, timeoutSeconds: 5}
+          # Not /healthz: a full disk fails that, and the node must not start before it has room.
           livenessProbe:
-            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            httpGet: {path: /varz, port: monitor}
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {requests: {cpu: 500m, memory: 1Gi}}

@@ -81,4 +81,6 @@ kind: PodDisruptionBudget
 metadata: {name: services}
 spec:
   maxUnavailable: 1
+  # Or a pod that cannot start could not be moved either.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector: {matchLabels: {tier: service}}

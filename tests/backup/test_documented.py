@@ -65,6 +65,7 @@ async def test_a_restore_repeats_no_tool_that_postgres_saw_start(servers, run, l
         await app.user.ask("done", "billing", "do A: pay", files=[file])
         (call,) = (await app.ask("do B: refund", "decided-later")).calls
         await app.ask("do C: refund", "waiting")
+        await app.client("eve", tenant="other").ask("elsewhere", "billing", "do E: refund")
         done = await app.operator.view("done")
         assert (await verified(servers)).clean
         assert "Saved TURNLOG_LOG_3" in (await run(BACK_UP)).ok
@@ -98,8 +99,8 @@ async def test_a_restore_repeats_no_tool_that_postgres_saw_start(servers, run, l
     await lose_the_rows(servers)
     assert "Rows mended: 0." in (await run(RESTORE_STREAMS + RESTORE_ROWS + RECONCILE)).ok
     async with harness.serve(billing, only=["gateway", "projector"]) as app:
-        token = app.token("operator", roles=["operator"])
-        listed = (await run(LIST_RUNS, TURNLOG_URL=app.url, TURNLOG_TOKEN=token)).ok
+        listed = (await run(LIST_RUNS, TURNLOG_URL=app.url, TURNLOG_SECRET=servers.secret)).ok
+        assert "elsewhere" in listed
         for id in ("decided-later", "waiting"):
             assert id in listed
             await app.operator.cancel(id)

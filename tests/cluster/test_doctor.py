@@ -6,12 +6,14 @@ import os
 import subprocess
 
 import pytest
+from yarl import URL
 
-from tests.crashes.cluster import TURNLOG, until
+from tests.cluster.nodes import Node
+from tests.crashes.cluster import TURNLOG, until, verified
 from tests.crashes.ledger_app import billing
 from turnlog.app.app import App
 from turnlog.errors import TurnlogError
-from turnlog.log import streams
+from turnlog.log import bookmarks, streams
 from turnlog.log.broker import Broker, checked
 from turnlog.log.log import Log
 from turnlog.nats_options import NatsOptions
@@ -183,3 +185,52 @@ async def test_a_server_that_refuses_leaves_the_other_checks(turnlog):
     found = await trouble(turnlog.servers, TURNLOG_DATABASE_URL=url, TURNLOG_SECRET="")
     assert "wrong" not in found["fault", "postgres"]
     assert ("fault", "secret") in found
+
+
+async def test_a_missing_approval_service(turnlog, capsys):
+    async with turnlog.serve(billing, only=set(runtime.SERVICES) - {"approvals"}):
+        assert "approval service" in (await trouble(turnlog.servers))["warning", "workers"]
+        async with turnlog.serve(billing, only=["approvals"]):
+            assert ("warning", "workers") not in await trouble(turnlog.servers)
+    assert "decision_failed" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("stream", "check"),
+    [(f"OBJ_{streams.OBJECTS}", "streams"), (STREAM, "streams"), (streams.name(0), "partitions")],
+)
+async def test_a_lost_stream_is_a_fault(turnlog, stream, check):
+    async with turnlog.serve(billing) as app:
+        app.provider.script(Reply("Hello."))
+        await app.ask("Hi")
+        assert (await verified(turnlog.servers)).clean
+    async with Broker.open(turnlog.servers.nats_url) as broker:
+        await broker.js.delete_stream(stream)
+    assert ("fault", check) in await trouble(turnlog.servers)
+
+
+async def test_a_role_that_only_reads(turnlog):
+    url = turnlog.servers.database_url
+    async with Database.open(url) as database:
+        await database.fetch("create role onlooker login password 'p' in role pg_read_all_data")
+        try:
+            theirs = str(URL(url).with_user("onlooker").with_password("p"))
+            found = await trouble(turnlog.servers, TURNLOG_DATABASE_URL=theirs)
+        finally:
+            await database.fetch("drop role onlooker")
+    assert "may not write" in found["fault", "schema"]
+
+
+async def test_a_server_at_its_limit_and_trial_writes_that_leave_nothing(turnlog, tmp_path):
+    with Node(tmp_path / "nats", jetstream={"store_dir": ".", "max_file_store": 1 << 20}) as node:
+        async with Log.open(node.url) as log:
+            await bookmarks.Bookmark(log, "reader", 0).read()
+            assert ("fault", "space") not in await trouble(
+                turnlog.servers, TURNLOG_NATS_URL=node.url
+            )
+            assert not any(each.state.messages for each in await log.broker.js.streams_info())
+            filler = streams.subject(1, "default.c.frames"), bytes(100_000)
+            while "error" not in await log.broker.request(*filler):
+                pass
+        found = await trouble(turnlog.servers, TURNLOG_NATS_URL=node.url)
+    assert "insufficient resources" in found["fault", "space"]

@@ -27,7 +27,7 @@ def build(root):
         elif verb == "WORKDIR":
             (folder := root / rest[1:]).mkdir(parents=True, exist_ok=True)
         elif verb == "COPY" and not rest.startswith("--from"):
-            *sources, target = rest.split()
+            *sources, target = rest.removeprefix("--chmod=644").split()
             target = root / target[1:] if target.startswith("/") else folder / target
             target.parent.mkdir(parents=True, exist_ok=True)
             for source in (ROOT / each for each in sources):

@@ -14,7 +14,7 @@ from tests.crashes.cluster import until
 from tests.deploy import image, manifests
 from tests.deploy.containers import Machine
 from tests.docs.pages import ROOT, blocks
-from turnlog import Client
+from turnlog import Client, mint_token
 from turnlog.testing import Call, Reply, ScriptedProvider, Text, Wait
 
 pytestmark = [
@@ -50,6 +50,10 @@ async def create_database(servers, variables):
     await connection.execute(f"create database {user}")
     await connection.close()
     assert URL(servers.database_url).user == user and URL(servers.database_url).password == password
+
+
+def test_the_image_has_its_bytecode(built):
+    assert list(built[1].parent.glob("opt/turnlog/lib/*/site-packages/turnlog/__pycache__/*.pyc"))
 
 
 def test_compose_has_no_default_for_a_secret(secrets):
@@ -91,6 +95,20 @@ async def test_it_serves_drains_and_survives(read, built, secrets, turnlog_serve
             return await enter(Client(url, token))
 
         user, finance = await client("ada"), await client("bob", "--role", "finance")
+        # Nearly the longest token that the console takes, and one with many groups.
+        long, longer = (
+            mint_token("ada", roles=["x" * size], secret=secrets["TURNLOG_SECRET"])
+            for size in (2800, 20_000)
+        )
+        async with http.get(url, params={"token": long}, allow_redirects=False) as response:
+            assert response.status == 303
+        bearer = {"Authorization": f"Bearer {longer}"}
+        async with http.get(f"{url}/v1/approvals", headers=bearer) as response:
+            assert response.status == 200
+        for check in (each for each in gateway.probes if isinstance(each, list)):
+            # It becomes a free port of loopback.
+            proxy = "http_proxy=http://nowhere:3128"
+            assert (await machine.run(gateway, "env", proxy, *check)).returncode == 0
         for path in METRICS:
             async with http.get(URL(url + path, encoded=True)) as response:
                 assert response.status == 404, path

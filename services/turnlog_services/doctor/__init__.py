@@ -1,1 +1,1 @@
-"""Checks of an installation. `turnlog doctor` runs all, and `serve` those of NATS. None writes."""
+"""Checks of an installation. `turnlog doctor` runs all, and `serve` those of NATS."""

@@ -14,18 +14,21 @@ from turnlog.nats_options import NatsOptions
 from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.tokens import check_secret
-from turnlog_services.doctor import jetstream, postgres, progress
+from turnlog_services.doctor import jetstream, postgres, progress, space
 from turnlog_services.doctor.findings import Finding, or_ok
 
 _KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
-_NATS_FIX = "Start NATS with JetStream, or correct the TURNLOG_NATS_* settings."
+_NATS_FIX = (
+    "Start NATS with JetStream, or correct the TURNLOG_NATS_* settings. "
+    'If it is running, see "A full disk" in docs/deploy.md before you restart it.'
+)
 _POSTGRES_FIX = "Start Postgres, or correct TURNLOG_DATABASE_URL."
 
 
 class Examination:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
-        self._announcing = False
+        self._announcing = self._has_no_log = False
 
     @contextlib.contextmanager
     def _checking(self, check: str, fix: str) -> Iterator[None]:
@@ -53,9 +56,12 @@ class Examination:
                 await self._nodes(broker, settings.nats_url)
                 streams.require_jetstream(broker)
                 log = await self._streams(broker)
+                if self._announcing:
+                    self.findings.append(await space.check_nats(broker))
             with self._checking("postgres", _POSTGRES_FIX):
                 opened = await enter(Database.open_unmigrated(settings.database_url))
                 self.findings += await postgres.check_server(opened)
+                self.findings += await space.check_postgres(opened)
                 with self._checking("schema", "Use the newest turnlog, as the role that it uses."):
                     self.findings.append(schema := await postgres.check_schema(opened))
                     database = opened if schema.level == "ok" else None
@@ -64,6 +70,8 @@ class Examination:
                     self.findings += await progress.check_partitions(
                         log, database, announcing=self._announcing
                     )
+                if database and self._has_no_log:
+                    self.findings += await progress.check_nothing_is_lost(database)
                 if log:
                     self.findings += await progress.check_workers(log)
                 if database:
@@ -82,11 +90,13 @@ class Examination:
             fix = "`turnlog serve` creates it. If it held records, restore it first."
             self.findings.append(Finding("warning", "streams", "There is no log.", fix))
             self.findings += jetstream.check_settings(found)
+            self._has_no_log = True
             return None
         self._announcing = bookmarks.STREAM in found
         count = jetstream.partitions(found[streams.name(0)])
         trouble = [*jetstream.check_settings(found), *jetstream.check_health(broker, found)]
-        missing = [name for name in map(streams.name, range(count)) if name not in found]
+        due = [*map(streams.name, range(count)), f"OBJ_{streams.OBJECTS}"]
+        missing = [name for name in due if name not in found]
         for name in missing:
             fix = "Restore it from a backup, or start a service and run `turnlog rebuild`."
             trouble.append(Finding("fault", "streams", f"{name} is missing.", fix))

@@ -115,11 +115,12 @@ def check_health(broker: Broker, found: dict[str, Info]) -> Iterator[Finding]:
             fix = f"Run `nats stream edit {name} --replicas {broker.replicas}`."
             yield Finding("warning", "replicas", message, fix)
         if broker.in_cluster and not group.get("leader"):
-            fix = "Start the nodes that are down, or mend the network between them."
+            fix = "Start the nodes that are down, give them room, or mend the network between them."
             yield Finding("fault", "replicas", f"{name} has no leader.", fix)
         elif behind := [peer["name"] for peer in group.get("replicas", ()) if not peer["current"]]:
             message = f"{name} is not current on {', '.join(behind)}."
-            yield Finding("warning", "replicas", message, "Start that node, or let it catch up.")
+            fix = "Start that node, give it room if its log asks for that, or let it catch up."
+            yield Finding("warning", "replicas", message, fix)
         if config.get("deny_delete"):
             message = f"{name} lets no record be deleted (deny_delete), so erasing cannot finish."
             yield Finding("warning", "streams", message, _ANEW.format(name))

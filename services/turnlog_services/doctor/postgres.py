@@ -5,6 +5,7 @@ from turnlog_services.doctor.findings import Finding
 
 OLDEST = 14
 _SETTINGS = "select name, setting from pg_settings where name = any($1)"
+_MAY_WRITE = "select has_table_privilege('turnlog.checkpoints', 'update')"
 # The rows are how turnlog notices that the log has lost its tail.
 _DURABLE = ("fsync", "synchronous_commit", "full_page_writes")
 
@@ -36,4 +37,7 @@ async def check_schema(database: Database) -> Finding:
     if pending:
         message = f"Migrations that have not run: {len(pending)}."
         return Finding("warning", "schema", message, "`turnlog serve` runs them when it starts.")
+    if not (await database.fetch(_MAY_WRITE))[0][0]:
+        fix = "Put the role that owns the schema turnlog in TURNLOG_DATABASE_URL."
+        return Finding("fault", "schema", "This role may not write the rows.", fix)
     return Finding("ok", "schema", "Every migration has run.")

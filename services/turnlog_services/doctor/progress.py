@@ -3,10 +3,13 @@
 from datetime import UTC, datetime
 from typing import get_args
 
+from turnlog.core.events import CallDecided, User
+from turnlog.errors import Refusal, Unavailable
 from turnlog.live.guard import log_has
 from turnlog.log import changes, codec, streams
 from turnlog.log.bookmarks import Bookmark
-from turnlog.log.broker import NO_MESSAGE, checked
+from turnlog.log.broker import NO_MESSAGE, Broker, checked
+from turnlog.log.decisions import DecisionRequest, request_decision
 from turnlog.log.log import Log
 from turnlog.store import projection, roster
 from turnlog.store.database import Database
@@ -57,6 +60,24 @@ async def check_partitions(log: Log, database: Database, *, announcing: bool) ->
     ]
 
 
+async def check_nothing_is_lost(database: Database) -> list[Finding]:
+    """For when NATS has no log."""
+    if not any(each.seq for each in await projection.checkpoints(database)):
+        return []
+    fix = "Correct TURNLOG_NATS_URL, or stop the services and restore the streams from a backup."
+    return [Finding("fault", "partitions", "Postgres has rows of a log that NATS lacks.", fix)]
+
+
+async def _takes_decisions(broker: Broker) -> bool:
+    """It is asked about a conversation that cannot exist, which it refuses."""
+    request = DecisionRequest("", "", User("", ""), CallDecided("", "reject", ""))
+    try:
+        await request_decision(broker, request)
+    except Refusal as error:
+        return not isinstance(error, Unavailable)
+    return True
+
+
 async def check_workers(log: Log) -> list[Finding]:
     findings = []
     for role in get_args(codec.Role):
@@ -67,7 +88,10 @@ async def check_workers(log: Log) -> list[Finding]:
             message = f"No {role} service asks for work. Records that wait for one: {waiting}."
             fix = f"Start one: `turnlog serve APP --only {role}`."
             findings.append(Finding("warning", "workers", message, fix))
-    return or_ok(findings, "workers", "Ingest and the dispatcher ask for work.")
+    if not await _takes_decisions(log.broker):
+        fix = "Start one: `turnlog serve APP --only approvals`."
+        findings.append(Finding("warning", "workers", "No approval service answers.", fix))
+    return or_ok(findings, "workers", "Ingest, the dispatcher and the approval service are up.")
 
 
 async def check_set_aside(database: Database) -> list[Finding]:
