@@ -37,7 +37,9 @@ class _Renderer(RendererHTML):
         return f'<span class="image">{escape(words)}</span>'
 
     def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        href = escape(tokens[idx].attrs["href"])
+        # An empty address passes the parser unchecked, and would lead to the page itself.
+        if not (href := escape(tokens[idx].attrs["href"])):
+            return "<a>"
         return f'<a href="{href}" title="{href}" target="_blank" rel="noopener noreferrer">'
 
     def td_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
