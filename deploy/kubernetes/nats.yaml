@@ -37,7 +37,7 @@ spec:
       volumes: [{name: config, configMap: {name: nats}}]
       containers:
         - name: nats
-          # Older ones can delete every stream after their disks have filled.
+          # A cluster of 2.10 loses records when it runs out of room.
           image: nats:2.15.1-alpine
           command: [nats-server, --config, /etc/turnlog/cluster.conf]
           ports: [{name: monitor, containerPort: 8222}]

@@ -13,7 +13,7 @@ from tests.crashes.cluster import TURNLOG, until, verified
 from tests.crashes.ledger_app import billing
 from turnlog.app.app import App
 from turnlog.errors import TurnlogError
-from turnlog.log import bookmarks, streams
+from turnlog.log import bookmarks, changes, streams
 from turnlog.log.broker import Broker, checked
 from turnlog.log.log import Log
 from turnlog.nats_options import NatsOptions
@@ -21,7 +21,7 @@ from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.testing import Reply
 from turnlog_services import runtime
-from turnlog_services.doctor import jetstream
+from turnlog_services.doctor import jetstream, progress
 from turnlog_services.doctor.examination import Examination
 
 STREAM = streams.name(1)
@@ -178,6 +178,35 @@ async def test_lag_missing_workers_and_a_halted_partition(turnlog):
     async with Database.open(servers.database_url) as database:
         await database.fetch("update turnlog.checkpoints set seq = seq + 9 where seq > 0")
     assert "behind Postgres" in (await trouble(servers))["fault", "partitions"]
+
+
+async def test_changes_that_are_held_back_and_each_fix(turnlog, monkeypatch):
+    monkeypatch.setattr(progress, "LAG_SECONDS", 0)
+
+    async def fixes():
+        findings = await Examination().run(environ(turnlog.servers), None)
+        return " ".join(each.fix for each in findings if each.level == "fault")
+
+    async def limit(broker, messages):
+        config = (await streams.info(broker, changes.STREAM))["config"] | {"max_msgs": messages}
+        checked(await broker.api(f"STREAM.UPDATE.{changes.STREAM}", **config))
+
+    async with turnlog.serve(billing) as app:
+        await limit(app.conversations.sources.log.broker, 1)
+        app.provider.script(Reply("Hello."))
+        await app.ask("Hi")
+        assert (await verified(turnlog.servers)).clean
+        assert "Make room in TURNLOG_CHANGES" in (said := await fixes())
+        assert "Raise max_msgs" in said
+    async with Broker.open(turnlog.servers.nats_url) as broker:
+        await limit(broker, -1)
+    assert await fixes() == "Start a projector."
+
+    async def is_mended():
+        return not await fixes()
+
+    async with turnlog.serve(billing):
+        await until(is_mended)
 
 
 async def test_a_server_that_refuses_leaves_the_other_checks(turnlog):

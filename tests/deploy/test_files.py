@@ -64,7 +64,7 @@ def test_nginx_shares_its_network_with_the_gateway_alone():
 def test_a_full_disk_neither_restarts_a_node_of_nats_nor_makes_it_forget():
     (nats,) = PODS["nats"]["containers"]
     assert "healthz" not in nats["livenessProbe"]["httpGet"]["path"]
-    assert tuple(map(int, re.findall(r"\d+", nats["image"]))) >= (2, 14, 6)
+    assert tuple(map(int, re.findall(r"\d+", nats["image"]))) >= (2, 15)
 
 
 def test_the_documented_secrets_are_private_and_never_replaced(tmp_path):

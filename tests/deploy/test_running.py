@@ -97,8 +97,8 @@ async def test_it_serves_drains_and_survives(read, built, secrets, turnlog_serve
         user, finance = await client("ada"), await client("bob", "--role", "finance")
         # Nearly the longest token that the console takes, and one with many groups.
         long, longer = (
-            mint_token("ada", roles=["x" * size], secret=secrets["TURNLOG_SECRET"])
-            for size in (2800, 20_000)
+            mint_token("ada", roles=["x" * 200] * count, secret=secrets["TURNLOG_SECRET"])
+            for count in (14, 50)
         )
         async with http.get(url, params={"token": long}, allow_redirects=False) as response:
             assert response.status == 303

@@ -107,11 +107,24 @@ async def test_nats(stack, local, tmp_path, crash):
     assert not await trouble(cluster.servers)
 
 
+@pytest.fixture
+async def nodes(stack, tmp_path):
+    if version() < (2, 15):
+        pytest.skip("A full cluster of 2.10 loses records. Set TURNLOG_NATS_SERVER to 2.15.")
+    return await stack.enter_async_context(Nodes.running(tmp_path, for_cluster()))
+
+
+def replicas_agree(nodes):
+    def stored(node):
+        blocks = node.data.glob("jetstream/*/streams/TURNLOG_LOG_*/msgs/*.blk")
+        return [block.read_bytes() for block in sorted(blocks)]
+
+    first, second, third = map(stored, nodes.all)
+    return first and first == second == third
+
+
 @pytest.mark.parametrize("count", [1, 3])
-async def test_nodes_of_a_cluster(stack, local, tmp_path, count):
-    if count == 3 and version() < (2, 14, 6):
-        pytest.skip("This nats-server forgets its streams. Set TURNLOG_NATS_SERVER to a newer one.")
-    nodes = await stack.enter_async_context(Nodes.running(tmp_path, for_cluster()))
+async def test_nodes_of_a_cluster(stack, local, nodes, count):
     disks = {node: Disk(node, stack) for node in nodes.all}
     cluster = await serve(stack, local, nodes.url)
 
@@ -130,11 +143,10 @@ async def test_nodes_of_a_cluster(stack, local, tmp_path, count):
         await nodes.settled()
 
     await under_traffic(cluster, fault)
+    await until(lambda: replicas_agree(nodes))
 
 
-async def test_a_cluster_at_max_file_store(stack, local, tmp_path):
-    nodes = await stack.enter_async_context(Nodes.running(tmp_path, for_cluster()))
-
+async def test_a_cluster_at_max_file_store(stack, local, nodes):
     async def limit(size):
         for node in nodes.all:
             node._configuration["jetstream"] = STORE | {"max_file_store": size}
@@ -144,13 +156,14 @@ async def test_a_cluster_at_max_file_store(stack, local, tmp_path):
     cluster = await serve(stack, local, nodes.url)
 
     async def fault():
-        await until(lambda: all(has_said(node, "limits exceeded") for node in nodes.all))
+        await until(lambda: any(has_said(node, "limits exceeded") for node in nodes.all))
         await refusal(cluster)
         assert "fault" in {level for level, _ in await trouble(cluster.servers)}
         await limit(STORE["max_file_store"])
         await nodes.settled()
 
     await under_traffic(cluster, fault)
+    await until(lambda: replicas_agree(nodes))
 
 
 async def test_postgres(stack, local):

@@ -16,6 +16,7 @@ from turnlog.store.database import Database
 from turnlog_services.doctor.findings import Finding, or_ok
 
 LAG_SECONDS = 30
+_START = "Start a projector."
 _SET_ASIDE = """
     select tenant, id, set_aside, count(*) over () from turnlog.conversations
     where set_aside is not null order by id limit 10"""
@@ -44,16 +45,16 @@ async def check_partitions(log: Log, database: Database, *, announcing: bool) ->
         age = await _waiting_for(log, partition, at.seq if at else 0)
         if age is not None and (age > LAG_SECONDS or not projectors):
             message = f"Partition {partition} has had records without rows for {age:.0f} s."
-            fix = "Add a projector, or read its log." if projectors else "Start a projector."
+            fix = "Add a projector, or read its log." if projectors else _START
             lag.append(Finding("fault", "lag", message, fix))
         elif announcing:
             announced = await Bookmark(log, changes.READER, partition).read()
             if (age := await _waiting_for(log, partition, announced) or 0) > LAG_SECONDS:
                 message = f"Partition {partition} has held its changes back for {age:.0f} s."
                 fix = f"Make room in {changes.STREAM}. The projector's log has the refusal."
-                lag.append(Finding("fault", "lag", message, fix))
+                lag.append(Finding("fault", "lag", message, fix if projectors else _START))
     if not (projectors or lag):
-        lag.append(Finding("warning", "lag", "No projector is running.", "Start a projector."))
+        lag.append(Finding("warning", "lag", "No projector is running.", _START))
     return [
         *or_ok(halted, "partitions", f"All {log.partitions} take work."),
         *or_ok(lag, "lag", f"Projectors running: {projectors}. None is {LAG_SECONDS} s behind."),
