@@ -10,7 +10,7 @@ spec:
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: nats}
+metadata: {name: nats, labels: {app: nats}}
 spec:
   serviceName: nats
   replicas: 3
@@ -65,13 +65,17 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {requests: {cpu: 500m, memory: 1Gi}}
-          volumeMounts: [{name: config, mountPath: /etc/turnlog}, {name: data, mountPath: /data}]
+          volumeMounts:
+            - {name: config, mountPath: /etc/turnlog}
+            - {name: store-2-15, mountPath: /data}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
   volumeClaimTemplates:
-    - metadata: {name: data}
+    # Replicas can diverge while versions are mixed. Kubernetes refuses a change of this name, so
+    # with the version in it, no `apply` rolls a cluster over to another. See docs/deploy.md.
+    - metadata: {name: store-2-15}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 100Gi}}}
 ---
 apiVersion: policy/v1

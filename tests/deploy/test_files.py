@@ -67,6 +67,14 @@ def test_a_full_disk_neither_restarts_a_node_of_nats_nor_makes_it_forget():
     assert tuple(map(int, re.findall(r"\d+", nats["image"]))) >= (2, 15)
 
 
+def test_the_volumes_of_nats_are_named_after_its_version():
+    (nats,) = PODS["nats"]["containers"]
+    (store,) = (each["name"] for each in nats["volumeMounts"] if each["mountPath"] == "/data")
+    claims = [c for o in OBJECTS for c in o["spec"].get("volumeClaimTemplates", ())]
+    assert store in [claim["metadata"]["name"] for claim in claims]
+    assert re.findall(r"\d+", store) == re.findall(r"\d+", nats["image"])[:2]
+
+
 def test_the_documented_secrets_are_private_and_never_replaced(tmp_path):
     (tmp_path / "deploy").mkdir()
     script = f"umask 022\n{blocks(ROOT / 'docs/deploy.md', 'sh')[0]}\numask"
