@@ -28,6 +28,7 @@ _MAX_COUNT = 2**45
 # These go into a record's first line, between spaces.
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")]
 _Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_Seq = Annotated[int, Meta(ge=1, le=2**63 - 2)]
 _Time = Annotated[int, Meta(ge=0, le=2**45)]
 
 
@@ -45,7 +46,7 @@ class _Line(Struct, tag_field="type", omit_defaults=True, forbid_unknown_fields=
 
 
 class _Facts(_Line, tag="facts"):
-    seq: Annotated[int, Meta(ge=1, le=2**63 - 2)]
+    seq: _Seq
     at: _Time
     writer: _Word
     id: _Word
@@ -54,7 +55,7 @@ class _Facts(_Line, tag="facts"):
 
 
 class _Frames(_Line, tag="frames"):
-    seq: Annotated[int, Meta(ge=1, le=2**63 - 2)]
+    seq: _Seq
     at: _Time
     turn: _Count
     first: _Count

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from turnlog.core import events as e
 from turnlog.core import jsontext, proxied
+from turnlog.core.exchanges import Exchange
 from turnlog.core.fold import Fold
 from turnlog.core.request import Request
-from turnlog.core.resent import Exchange
 from turnlog.errors import Invalid
 from turnlog.providers import open_reader
 from turnlog.providers.histories import read_history

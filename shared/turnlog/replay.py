@@ -6,11 +6,10 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from turnlog import export
-from turnlog.app.vetting import parse_arguments
 from turnlog.core import events as e
 from turnlog.core import frames, runs, show
 from turnlog.core.address import DEFAULT_TENANT
-from turnlog.core.calls import Proposal
+from turnlog.core.calls import Proposal, parse_arguments, to_answer
 from turnlog.core.decide import decide
 from turnlog.core.fold import Fold
 from turnlog.core.items import Call
@@ -65,11 +64,7 @@ def capture_records(data: bytes) -> list[e.Record]:
         # No other turn follows that could supersede it.
         ending = replace(ending, retryable=False)
     whole = ending.status == "complete" and ending.runnable
-    proposals = [
-        _propose(call, whole=whole)
-        for call in c.calls_of(c.turns[turn])
-        if call.executor != "provider" and not call.void
-    ]
+    proposals = [_propose(call, whole=whole) for call in to_answer(c.blocks_of(c.turns[turn]))]
     state(runs.end_turn(c, 0, turn=turn, ending=ending, frames=fold.frames, proposals=proposals))
     return records
 

@@ -7,6 +7,8 @@ import pytest
 from tests.cli.process import Shell
 from turnlog.replay import capture_records, replay
 from turnlog.testing import Call, Reply, ScriptedProvider
+from turnlog_services.cli.transcript import print_view
+from turnlog_services.console.standalone import page
 
 PATHS = {"anthropic": "messages", "openai": "responses", "openai-chat": "chat/completions"}
 LOOKUP = "Let me check.", Call("get_invoice", {"id": "INV-2291"})
@@ -87,3 +89,20 @@ async def test_the_command_reads_a_file_or_standard_input(tmp_path):
     assert 'data-call="1.1"' in html.ok
     assert "Cannot read absent.sse" in absent.error
     assert "holds no event" in junk.error
+
+
+@every_format
+async def test_a_refusal_without_words_is_labelled_in_a_terminal_and_on_a_page(format, capsys):
+    view = replay(capture_records(await capture(format, Reply(stop="refusal"))))
+    print_view(view)
+    assert "[refused by the model's provider]" in capsys.readouterr().out
+    assert "Refused: the model declined" in page(view)
+
+
+@pytest.mark.parametrize("reason", ["content_filter", "refusal", "safety", "sensitive"])
+def test_every_stop_reason_that_is_read_as_a_refusal_is_shown_as_one(reason, capsys):
+    chunk = {"choices": [{"delta": {"content": "Well"}, "finish_reason": reason}]}
+    view = replay(capture_records(json.dumps(chunk).encode()))
+    print_view(view)
+    assert "[refused by the model's provider]" in capsys.readouterr().out
+    assert "Refused: the model declined" in page(view)

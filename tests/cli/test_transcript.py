@@ -127,6 +127,17 @@ async def test_stopped_and_failed_runs_are_labelled(play):
     assert live.removeprefix(stopped).startswith("  [failed: ")
 
 
+async def test_a_run_that_an_import_cut_short_blames_no_message(shared_app):
+    shared_app.provider.script(Reply("So far", Stall()))
+    await shared_app.user.send("caught", "openai", "Go")
+    async for view in shared_app.user.follow("caught"):
+        if view.answer == "So far":
+            break
+    await shared_app.operator.import_file(await shared_app.operator.export("caught"), id="copy")
+    await shared_app.user.cancel("caught")
+    assert printed([await shared_app.user.view("copy")]) == "So far\n  [interrupted]\n"
+
+
 def test_text_after_a_settled_provider_call_streams_on():
     events = [
         '{"type":"message_start","message":{}}',

@@ -2,8 +2,8 @@ import pytest
 
 from tests.copies.billing import AGENTS, LEDGER, get_invoice, refund, refunded
 from tests.runs.talk import FORMATS, Talk
-from turnlog import Agent, Approval, tool
-from turnlog.testing import HttpError, Reply
+from turnlog import Agent, Approval, Attachment, tool
+from turnlog.testing import Call, HttpError, Reply
 from turnlog.testing.regression import assert_replays
 
 
@@ -63,3 +63,25 @@ async def test_a_changed_agent_fails_and_says_how(shared_harness, files, tools, 
     agent = Agent("anthropic", "anthropic:m", tools=tools)
     with pytest.raises(AssertionError, match=told):
         await assert_replays(shared_harness, agent, files / "anthropic", same_requests=True)
+
+
+RECEIPTS = [Attachment(b"%PDF-1.7 " + words, "receipt.pdf") for words in (b"one", b"two")]
+
+
+@pytest.mark.parametrize("external", [False, True])
+async def test_a_recorded_result_has_its_files(shared_harness, tmp_path, external):
+    @tool(external=external)
+    def pay() -> dict[str, object]:
+        return {"paid": [{"receipt": each} for each in RECEIPTS]}
+
+    agent, file = Agent("shop", "anthropic:m", tools=[pay]), tmp_path / "export"
+    async with shared_harness.serve(agent) as app:
+        talk = Talk(app, f"paid-{external}")
+        talk.script(Reply(Call("pay")), Reply("Paid."))
+        await talk.ask()
+        if external:
+            await talk.user.post_result(talk.id, "1.0", "Paid.", files=RECEIPTS)
+        await talk.ended()
+        file.write_bytes(await app.operator.export(talk.id))
+    view = await assert_replays(shared_harness, agent, file, same_requests=True)
+    assert view.calls[0].files == [each.file for each in RECEIPTS]

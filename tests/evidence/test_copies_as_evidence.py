@@ -99,3 +99,9 @@ async def test_forks_are_in_no_statistics_and_in_the_audit_only_if_a_tool_ran(ap
         ("false", "false"),
         ("false", "true"),
     ]
+
+
+async def test_a_diff_shows_arguments_that_never_parsed_as_they_were_written(app, cli):
+    for id in ("one", "two"):
+        await fork(app, id, 1, Reply(Call("look", f"[{id}")), Reply("Sorry."))
+    assert b"- args: [one\n+ args: [two\n" in await cli(app, "diff", "one", "two")

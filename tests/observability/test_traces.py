@@ -172,6 +172,19 @@ async def test_content_is_sent_when_asked_for_but_no_private_tools(turnlog, rece
     assert SECRET.encode() not in sent and b"private result" not in sent
 
 
+async def test_a_turn_that_is_asked_again_has_the_same_input(turnlog, receiver, monkeypatch):
+    monkeypatch.setenv(CONTENT, "SPAN_ONLY")
+    async with turnlog.serve(Agent("a", "anthropic:m", fallback="anthropic:n")) as app:
+        talk = Talk(app)
+        talk.script(HttpError(401), Reply("Fallback."), *[HttpError(401)] * 2, Reply("Retried."))
+        await talk.ask("Hello.")
+        await talk.wait((await talk.user.regenerate(talk.id)).run)
+        view = await talk.wait((await talk.operator.retry(talk.id)).run)
+        spans = [span for run in view.runs for span in await receiver.trace(run)]
+    given = [s.attributes.get("gen_ai.input.messages") for s in spans if s.name.startswith("chat")]
+    assert given == ['[{"role":"user","parts":[{"type":"text","content":"Hello."}]}]'] * 5
+
+
 async def test_a_collector_that_is_down_or_slow_holds_up_no_run_and_no_row(turnlog, receiver):
     async with turnlog.serve(AGENT) as app:
 

@@ -6,7 +6,6 @@ for `--help`, so they import what they work with inside their functions.
 
 import io
 import os
-import pkgutil
 import signal
 import sys
 from importlib import import_module
@@ -15,11 +14,20 @@ from typing import Annotated
 import typer
 
 from turnlog.errors import TurnlogError
-from turnlog_services.cli import commands
 from turnlog_services.cli.output import note
 
 # The help lists commands in the order in which a new user needs them.
-_FIRST = ("serve", "conversations", "read", "calls", "evidence")
+_COMMANDS = (
+    "serve",
+    "conversations",
+    "read",
+    "calls",
+    "evidence",
+    "copies",
+    "erase",
+    "doctor",
+    "repair",
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,9 +56,8 @@ def application() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    found = (module.name for module in pkgutil.iter_modules(commands.__path__))
-    for name in dict.fromkeys([*_FIRST, *found]):
-        root.add_typer(import_module(f"{commands.__name__}.{name}").app)
+    for name in _COMMANDS:
+        root.add_typer(import_module(f"{__name__}.commands.{name}").app)
     return root
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from turnlog.core import jsontext
+from turnlog.core.events import REFUSALS
 from turnlog.core.lifecycle import UNSETTLED
 from turnlog.core.view import Call, Other, Run, Turn
 from turnlog_services.cli.output import cell, one_line
@@ -93,7 +94,7 @@ def turn_label(turn: Turn, run: Run) -> str | None:
         return _label("truncated", "the model reached its token limit")
     if turn.status == "superseded":
         return _label("retried, so disregard the part above", turn.error)
-    if turn.stop_reason in ("refusal", "content_filter"):
+    if turn.stop_reason in REFUSALS:
         return _label("refused by the model's provider")
     if turn.status == "cancelled" and not run.ended_at:
         return _label("stopping")
@@ -104,7 +105,7 @@ def run_label(run: Run) -> str | None:
     if run.status == "failed":
         return _label("failed", run.error, run.detail)
     if run.status == "cancelled":
-        return _label("stopped by a newer message" if run.reason == "interrupted" else "stopped")
+        return _label("interrupted" if run.reason == "interrupted" else "stopped")
     if run.status == "queued":
         return _label("queued")
     return _label("stopping") if run.stopping else None

@@ -21,7 +21,8 @@ from turnlog_services.cli.environment import CHATS_AS
 from turnlog_services.cli.output import note
 from turnlog_services.logs import configure_logs
 from turnlog_services.servers import Servers
-from turnlog_services.servers.files import lock, write_secret
+from turnlog_services.servers.files import write_secret
+from turnlog_services.servers.servers import in_use
 
 LOOPBACK = "127.0.0.1"
 _USER = "user"
@@ -71,6 +72,7 @@ def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[In
         {"TURNLOG_DRAIN_SECONDS": str(_DRAIN_SECONDS), **os.environ, **unplaced}
     )
     env = folder / "env"
+    # That of a turnlog which is running there is not stale.
     if not in_use(folder):
         env.unlink(missing_ok=True)
     with Servers(folder) as servers:
@@ -93,18 +95,6 @@ def installation(app: App, folder: Path, listener: socket.socket) -> Iterator[In
         finally:
             # Another program may take the port, and must not be sent the token.
             env.unlink(missing_ok=True)
-
-
-def in_use(folder: Path) -> bool:
-    """Whether another turnlog runs there. Its `env` is then not stale."""
-    try:
-        held = lock(folder / "servers.lock", patience=0)
-    except OSError:
-        # `Servers` says what is wrong with the folder, if it cannot make it.
-        return True
-    if held:
-        held.close()
-    return not held
 
 
 def dev(target: str, folder: Path, port: int, only: str | None) -> None:

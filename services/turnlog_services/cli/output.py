@@ -37,6 +37,14 @@ def print_json(value: Any) -> None:
     print(_ACTIVE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
 
 
+def print_bytes(data: bytes) -> None:
+    """Only a terminal gets anything but the exact bytes."""
+    if sys.stdout.isatty():
+        print(safe(data.decode()).removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(data)
+
+
 def cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -4,7 +4,7 @@ from typing import Any
 
 from turnlog.core import view
 from turnlog.core.jsontext import dumps
-from turnlog.evidence.diff import Diff
+from turnlog.evidence.diff import Diff, field, parting
 from turnlog.evidence.explanation import Evidence, Explanation
 from turnlog.evidence.statistics import Rate, Spread, Stats
 from turnlog.evidence.steps import CallExplanation, Step
@@ -65,10 +65,8 @@ def print_steps(told: CallExplanation) -> None:
 def _shown(a: Any, b: Any) -> tuple[str, str]:
     """Both values, from a little before the place where they part."""
     one, other = (value if isinstance(value, str) else dumps(value) for value in (a, b))
-    pairs = enumerate(zip(one, other, strict=False))
-    parting = next((n for n, (x, y) in pairs if x != y), min(len(one), len(other)))
-    if parting > _WIDTH // 2:
-        one, other = (f"…{text[parting - 40 :]}" for text in (one, other))
+    if (same := parting(one, other)) > _WIDTH // 2:
+        one, other = (f"…{text[same - 40 :]}" for text in (one, other))
     return one_line(one, _WIDTH), one_line(other, _WIDTH)
 
 
@@ -76,12 +74,6 @@ def _block(block: view.Block) -> str:
     if isinstance(block, view.Call):
         return cards.card(block).strip()
     return one_line(str(block.type) if isinstance(block, view.Other) else block.text, _WIDTH)
-
-
-def _field(block: view.Block, name: str) -> Any:
-    if isinstance(block, view.Call) and name == "decision":
-        return block.approval and block.approval.decision
-    return getattr(block, name)
 
 
 def print_diff(diff: Diff) -> None:
@@ -96,7 +88,7 @@ def print_diff(diff: Diff) -> None:
         print(f"\n{block.turn}.{block.index} {change.role} {what}")
         if change.a and change.b:
             for name in change.fields:
-                a, b = _shown(_field(change.a, name), _field(change.b, name))
+                a, b = _shown(field(change.a, name), field(change.b, name))
                 label = "" if name == "text" else f"{name}: "
                 print(f"- {label}{a}\n+ {label}{b}")
         else:

@@ -1,11 +1,11 @@
 """What a live page is sent: the pieces that changed, and the new end of each growing text."""
 
 from itertools import islice
-from os.path import commonprefix
 
 import msgspec
 
 from turnlog.core import show, view
+from turnlog.evidence.diff import parting
 from turnlog.live.watch import Watch
 from turnlog_services.console.markdown import Growing
 from turnlog_services.console.scene import Scene
@@ -120,6 +120,6 @@ class Patcher:
             growing, before = self._growing.get(id) or (Growing(), "")
             sealed, tail = growing.add(block.text if fresh else delta.text), growing.tail()
             self._growing[id] = growing, tail
-            same = commonprefix([before, tail])  # noqa: RUF071 (these are texts)
+            same = tail[: parting(before, tail)]
             keep = len(same.encode("utf-16-le")) // 2
             growths.append(Growth(id, keep, tail[len(same) :], sealed, fresh))

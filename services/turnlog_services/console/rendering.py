@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from turnlog.evidence import diff
 from turnlog_services.console import markdown, wording
 
 environment = jinja2.Environment(
@@ -18,7 +19,7 @@ environment = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-environment.globals.update(markdown=markdown.render, words=wording)
+environment.globals.update(markdown=markdown.render, words=wording, compared=diff.field)
 
 ASSETS = {each.name: each.read_bytes() for each in files(__package__).joinpath("static").iterdir()}
 ASSETS_VERSION = hashlib.sha256(b"".join(map(ASSETS.__getitem__, sorted(ASSETS)))).hexdigest()[:12]

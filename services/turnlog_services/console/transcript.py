@@ -9,6 +9,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from turnlog.core import view
+from turnlog.core.events import REFUSALS
 from turnlog_services.console.rendering import components
 from turnlog_services.console.scene import Scene
 from turnlog_services.console.setbacks import setbacks
@@ -107,7 +108,7 @@ class Transcript:
         if turn.status == "superseded":
             noted = not _replaced(self.turns_of(self.view.runs[turn.run]))
         else:
-            noted = turn.status not in ("streaming", "complete") or turn.stop_reason == "refusal"
+            noted = turn.status not in ("streaming", "complete") or turn.stop_reason in REFUSALS
         yield Piece(turn.run, id, self._make.turn_note(turn, id, bool(blocks)) if noted else "")
 
     def run(self, run: view.Run) -> Iterator[Piece]:

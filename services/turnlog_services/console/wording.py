@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from difflib import SequenceMatcher
 from itertools import islice
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
 from markupsafe import Markup, escape
 
 from turnlog.core import view
+from turnlog.evidence.diff import parting
 
 # How much of a value a card holds. The rest is loaded on demand.
 PREVIEW = 3000
@@ -97,11 +97,11 @@ def gist(blocks: list[view.Block]) -> str:
 
 def differences(text: str, other: str) -> Iterator[tuple[bool, str]]:
     """The parts of `text`, each with whether `other` lacks it. Long equal starts are left out."""
-    start = max(len(commonprefix([text, other])) - PREVIEW, 0)  # noqa: RUF071 (no paths)
+    start = max(parting(text, other) - PREVIEW, 0)
     ours, theirs = (_WORD.findall(each[start : start + _COMPARED]) for each in (text, other))
     yield False, "…" if start else ""
     if max(len(ours), len(theirs)) > _MATCHED_WORDS:
-        same = len(commonprefix([ours, theirs]))  # noqa: RUF071 (no paths)
+        same = parting(ours, theirs)
         yield from ((False, "".join(ours[:same])), (True, "".join(ours[same:])))
     else:
         for tag, i, j, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes():

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -140,13 +140,6 @@ def run_of_message(c: Conversation, id: str) -> Run | None:
         number = int(unnamed[1])
         return c.runs[number] if number < len(c.runs) and c.runs[number].retry_of is None else None
     return c.messages.get(id)
-
-
-def said(c: Conversation, run: Run) -> tuple[str, Iterable[File]]:
-    """The message of a run that has one."""
-    if run.first_turn is None:
-        return run.text or "", run.files
-    return c.said(c.turns[run.first_turn])
 
 
 def queued(c: Conversation) -> list[Run]:

@@ -17,7 +17,8 @@ from turnlog.providers.failures import CUT, UNREACHABLE, failed
 from turnlog.providers.transport import NETWORK_ERRORS, open_session
 from turnlog.settings import Settings
 from turnlog.tokens import Credential
-from turnlog_services.proxy.recorder import Caller, Recorder
+from turnlog_services.proxy.asking import Caller
+from turnlog_services.proxy.recorder import Recorder
 from turnlog_services.proxy.tape import Tape
 from turnlog_services.proxy.upstream import Upstream, bad_gateway, end_to_end, upstreams
 

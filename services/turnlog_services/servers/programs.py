@@ -3,7 +3,9 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,16 +36,10 @@ class Program(NamedTuple):
 
 
 def find_nats(cache: Cache) -> Program:
-    if named := os.environ.get("TURNLOG_NATS_SERVER"):
-        try:
-            return _nats(Path(named).expanduser())
-        except TurnlogError as error:
-            raise TurnlogError(f"TURNLOG_NATS_SERVER cannot be used: {error}") from error
-    for path in _on_machine("nats-server", NATS_FOLDERS):
-        try:
-            return _nats(path)
-        except TurnlogError:
-            continue
+    if found := _present(
+        "TURNLOG_NATS_SERVER", "", _on_machine("nats-server", NATS_FOLDERS), _nats
+    ):
+        return found
 
     def install(folder: Path) -> None:
         from turnlog_services.servers.install_nats import install_nats
@@ -55,16 +51,11 @@ def find_nats(cache: Cache) -> Program:
 
 def find_postgres(cache: Cache, data: Path) -> Program:
     account, major = postgres_account(data), _major_version(data)
-    if named := os.environ.get("TURNLOG_POSTGRES_BIN"):
-        try:
-            return _postgres(Path(named).expanduser() / "postgres", account, major)
-        except TurnlogError as error:
-            raise TurnlogError(f"TURNLOG_POSTGRES_BIN cannot be used: {error}") from error
-    for path in _on_machine("postgres", POSTGRES_FOLDERS):
-        try:
-            return _postgres(path, account, major)
-        except TurnlogError:
-            continue
+    check = partial(_postgres, account=account, major=major)
+    if found := _present(
+        "TURNLOG_POSTGRES_BIN", "postgres", _on_machine("postgres", POSTGRES_FOLDERS), check
+    ):
+        return found
     wanted = major or INSTALLED_POSTGRES
 
     def install(folder: Path) -> None:
@@ -73,7 +64,22 @@ def find_postgres(cache: Cache, data: Path) -> Program:
         install_postgres(folder, wanted)
 
     folder = cache.open_to(account).provide(f"postgres-{wanted}", install)
-    return _postgres(folder / "bin" / "postgres", account, major)
+    return check(folder / "bin" / "postgres")
+
+
+def _present(
+    variable: str, within: str, others: Iterable[Path], check: Callable[[Path], Program]
+) -> Program | None:
+    """The program at `within` the path that `variable` names, or else the first other that fits."""
+    if named := os.environ.get(variable):
+        try:
+            return check(Path(named, within).expanduser())
+        except TurnlogError as error:
+            raise TurnlogError(f"{variable} cannot be used: {error}") from error
+    for path in others:
+        with suppress(TurnlogError):
+            return check(path)
+    return None
 
 
 def _nats(path: Path) -> Program:

@@ -13,6 +13,8 @@ from turnlog_services.servers.postgres import Postgres
 from turnlog_services.servers.programs import find_nats, find_postgres
 from turnlog_services.servers.settings import prepare_settings
 
+_LOCK = "servers.lock"
+
 
 class Servers:
     """Runs nats-server and Postgres on loopback for the length of a `with` block.
@@ -49,7 +51,7 @@ class Servers:
 
     def _claim_directory(self, cleanup: ExitStack) -> None:
         self.directory.mkdir(0o700, parents=True, exist_ok=True)
-        held = lock(self.directory / "servers.lock", patience=0)
+        held = lock(self.directory / _LOCK, patience=0)
         if not held:
             raise TurnlogError(
                 f"{self.directory} is in use by another turnlog. Stop it, or use another folder."
@@ -75,3 +77,15 @@ class Servers:
         for server in (self.nats, self.postgres):
             cleanup.callback(server.stop)
             server.start()
+
+
+def in_use(folder: Path) -> bool:
+    """Whether another turnlog runs there."""
+    try:
+        held = lock(folder / _LOCK, patience=0)
+    except OSError:
+        # `Servers` says what is wrong with the folder, if it cannot make it.
+        return True
+    if held:
+        held.close()
+    return not held

@@ -103,7 +103,7 @@ class Tracer:
     async def _round(self) -> bool:
         """Returns whether more is waiting."""
         behind = False
-        for partition, until in (await excerpts.projected(self._database, self._holder)).items():
+        for partition, until in (await projection.held_by(self._database, self._holder)).items():
             if self._done.get(partition) != until:
                 if await self._catch_up(partition, until):
                     self._done[partition] = until
@@ -139,7 +139,7 @@ class Tracer:
     async def _export(self, partition: int, messages: list[Message]) -> None:
         spans, last = await self._spans(partition, messages), messages[-1]
         # The schema may have been dropped, or the partition taken over, while the rows were read.
-        if (await excerpts.projected(self._database, self._holder)).get(partition, 0) < last.seq:
+        if (await projection.held_by(self._database, self._holder)).get(partition, 0) < last.seq:
             raise Unavailable("The rows are behind.")
         try:
             if spans.spans:

@@ -1,6 +1,5 @@
 """Ended runs, turns and calls as OTLP spans. The GenAI conventions' names are kept here."""
 
-import functools
 import itertools
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -14,42 +13,17 @@ from turnlog.core.address import Address
 from turnlog.core.events import TurnOutcome
 from turnlog.core.items import Call, Run, Transition, Turn
 from turnlog.store.excerpts import Excerpt
+from turnlog_services.traces.attributes import NAME_LENGTH, attribute, encode, set_value
 from turnlog_services.traces.config import Tracing
 from turnlog_services.traces.content import Content
 from turnlog_services.traces.identity import Identity, span_id
 
 _VERSION = version("turnlog")
 _NANOS = 1_000_000
-# Models and the proxy's callers choose names and ids, of any length.
-_NAME_LENGTH = 200
-_FIELDS = {str: "string_value", int: "int_value", bool: "bool_value", float: "double_value"}
+
 
 # A span's time and the record at it.
 Moment = tuple[int, int]
-
-
-def _set(value: Any, to: Any) -> None:
-    if isinstance(to, tuple):
-        for each in to:
-            _set(value.array_value.values.add(), each)
-    else:
-        setattr(value, _FIELDS[type(to)], to)
-
-
-def _encode(key: str, value: Any) -> bytes:
-    """As a span with this attribute alone. Joined messages merge, so most are encoded once."""
-    if value is None:
-        return b""
-    span = Span()
-    _set(span.attributes.add(key=key).value, value)
-    return bytes(span.SerializeToString())
-
-
-_cached = functools.lru_cache(4096, typed=True)(_encode)
-
-
-def _attribute(key: str, value: Any) -> bytes:
-    return _cached(key, value[:_NAME_LENGTH] if isinstance(value, str) else value)
 
 
 def _usage(item: Run | Turn, prefix: str) -> dict[str, Any]:
@@ -78,7 +52,7 @@ class Spans:
         self.request = ExportTraceServiceRequest()
         ours = self.request.resource_spans.add()
         for key, value in identity.resource.attributes.items():
-            _set(ours.resource.attributes.add(key=key).value, value)
+            set_value(ours.resource.attributes.add(key=key).value, value)
         self.spans = ours.scope_spans.add(scope={"name": "turnlog", "version": _VERSION}).spans
         # By run: what its spans share, or None if it has none.
         self._shared: dict[Run, tuple[bytes, bytes, bytes] | None] = {}
@@ -87,11 +61,11 @@ class Spans:
         if of.head.fork or run.run < of.head.imported_runs or not self._identity.is_sampled(run):
             return None
         attributes = (
-            _encode("gen_ai.conversation.id", of.address.conversation),
-            _attribute("gen_ai.agent.name", run.agent),
-            _attribute("turnlog.tenant", of.address.tenant),
-            _attribute("turnlog.run", run.run),
-            _attribute("turnlog.log.partition", self._partition),
+            encode("gen_ai.conversation.id", of.address.conversation),
+            attribute("gen_ai.agent.name", run.agent),
+            attribute("turnlog.tenant", of.address.tenant),
+            attribute("turnlog.run", run.run),
+            attribute("turnlog.log.partition", self._partition),
         )
         return bytes.fromhex(run.trace_id), _root(of.address, run), b"".join(attributes)
 
@@ -117,12 +91,12 @@ class Spans:
             trace_id=trace_id,
             span_id=span_id(of.address, run, what, start[1]) if what else root,
             parent_span_id=root if what else caller,
-            name=name[:_NAME_LENGTH],
+            name=name[:NAME_LENGTH],
             kind=Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=start[0] * _NANOS,
             end_time_unix_nano=end[0] * _NANOS,
         )
-        span.MergeFromString(common + b"".join(itertools.starmap(_attribute, attributes.items())))
+        span.MergeFromString(common + b"".join(itertools.starmap(attribute, attributes.items())))
         span.attributes.add(key="turnlog.log.seq").value.int_value = start[1]
         span.attributes.add(key="turnlog.log.end_seq").value.int_value = end[1]
         if error:
@@ -131,7 +105,7 @@ class Spans:
         return span
 
     def _tell(self, span: Span, content: Mapping[str, str | None], error: str | None) -> None:
-        span.MergeFromString(b"".join(itertools.starmap(_encode, content.items())))
+        span.MergeFromString(b"".join(itertools.starmap(encode, content.items())))
         if error and span.status.code:
             span.status.message = error[: self._tracing.text_limit]
 
@@ -180,7 +154,7 @@ class Spans:
             "gen_ai.provider.name": "anthropic" if turn.format == "anthropic" else "openai",
             "gen_ai.request.model": turn.model,
             "gen_ai.request.stream": None if of.head.proxied else True,
-            "gen_ai.response.finish_reasons": (stop[:_NAME_LENGTH],) if stop else None,
+            "gen_ai.response.finish_reasons": (stop[:NAME_LENGTH],) if stop else None,
             "turnlog.time_to_first_text": first and max(first - turn.started_at, 0) / 1000,
             "turnlog.turn": number,
             "turnlog.attempt": turn.attempt,
@@ -193,7 +167,7 @@ class Spans:
         if span := self._add(of, run, "turn", name, *times, attributes, error):
             span.kind = Span.SPAN_KIND_CLIENT
             if self._tracing.content:
-                given = of.turns.get(number - turn.attempt)
+                given = of.turns.get(of.answered_by(turn))
                 self._tell(span, self._messages(of, given, turn), turn.error)
 
     def add_call(self, of: Excerpt, place: tuple[int, int], seq: int) -> None:

@@ -1,15 +1,12 @@
 """A tool's signature: the schema that the model is given, and the check of what it sends."""
 
 import inspect
-import math
 import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable
-from decimal import Decimal
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Annotated, Any, Protocol
 
 import docstring_parser
@@ -17,9 +14,10 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails
 
+from turnlog.app.coercion import REPAIR_ROUNDS, coerce, misfit
 from turnlog.app.context import CallContext
 from turnlog.core import jsontext
-from turnlog.errors import Invalid, TurnlogError
+from turnlog.errors import TurnlogError
 
 # What each of Pydantic's strict errors asks for.
 _WANTED: dict[str, type] = {
@@ -35,8 +33,6 @@ _WANTED: dict[str, type] = {
     "set_type": list,
 }
 _NUMBER = re.compile(r"[-+]?[0-9.]+")
-REPAIR_ROUNDS = 4
-_ERRORS_TOLD = 10
 
 
 class _NoTitles(GenerateJsonSchema):
@@ -90,11 +86,6 @@ def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     scope = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
     holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
     return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
-
-
-def misfit(causes: Iterable[str]) -> Invalid:
-    told = "; ".join(islice(causes, _ERRORS_TOLD))
-    return Invalid(f"The arguments do not fit the tool's schema. {told}.")
 
 
 class Checker(Protocol):
@@ -191,25 +182,3 @@ def _coerce_at(args: dict[str, Any], error: ErrorDetails) -> bool:
     if coerced is not None:
         parent[key] = coerced
     return coerced is not None
-
-
-def coerce(value: Any, wanted: type | None) -> Any:
-    """`value` as a `wanted`, or None if something would be lost or guessed."""
-    if wanted is str:
-        return str(value) if type(value) is int else None
-    if wanted is None:
-        return None
-    parsed = value
-    if isinstance(value, str):
-        try:
-            parsed = jsontext.loads(value)
-        except ValueError:
-            return None
-        if type(parsed) is float and Decimal(value) != Decimal(repr(parsed)):
-            return None
-    if wanted is int and type(parsed) is float and parsed.is_integer() and math.ulp(parsed) <= 1:
-        return int(parsed)
-    exact = type(parsed) is wanted or (
-        wanted is float and type(parsed) is int and abs(parsed) < 2**53
-    )
-    return parsed if exact and parsed is not value else None

@@ -15,7 +15,7 @@ from turnlog.app.host import Host
 from turnlog.app.tools import Tool, Unreachable, is_owner
 from turnlog.core import jsontext, show
 from turnlog.core.address import Address
-from turnlog.core.calls import Proposal, Terms
+from turnlog.core.calls import Proposal, Terms, parse_arguments
 from turnlog.core.conversation import Conversation
 from turnlog.core.events import CallFailed, CallProposed, Policy
 from turnlog.core.items import Call, Run
@@ -57,23 +57,6 @@ def context_for(host: Host, address: Address, run: Run, call: Call) -> CallConte
         deps=host.deps(host.app.agents[run.agent]),
         approval=copy.deepcopy(show.card(call, "owner", private=False).approval),
     )
-
-
-def parse_arguments(text: str, *, whole: bool) -> dict[str, Any]:
-    """Strictly. Cut-off JSON is never completed, and only a whole turn can mean "none"."""
-    if len(text) > MAX_ARGUMENT_BYTES:
-        raise Invalid(
-            f"The arguments are longer than the limit of {MAX_ARGUMENT_BYTES} characters."
-        )
-    if whole and text.strip() in ("", "null"):
-        return {}
-    try:
-        args = jsontext.loads(text)
-    except ValueError as error:
-        raise Invalid(f"The arguments are not valid JSON: {error}.") from None
-    if not isinstance(args, dict):
-        raise Invalid("The arguments must be a JSON object.")
-    return args
 
 
 def check(
@@ -143,7 +126,11 @@ async def vet(
     """
     args: dict[str, Any] | None = None
     try:
-        args = parse_arguments(call.read(), whole=whole)
+        if len(text := call.read()) > MAX_ARGUMENT_BYTES:
+            raise Invalid(
+                f"The arguments are longer than the limit of {MAX_ARGUMENT_BYTES} characters."
+            )
+        args = parse_arguments(text, whole=whole)
         if whole and is_front_tool(agent, run, call.name):
             policy = Policy(runner=f"user:{run.user.subject}")
             return Proposal(CallProposed(call.id, call.name, call.provider_id, args, policy))

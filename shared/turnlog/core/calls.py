@@ -1,16 +1,16 @@
 """Commands on calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from turnlog.core import access
+from turnlog.core import access, jsontext
 from turnlog.core import events as e
 from turnlog.core.assembly import Ending
 from turnlog.core.conversation import Conversation
 from turnlog.core.decide import MAX_ATTEMPTS
-from turnlog.core.items import Call
+from turnlog.core.items import Block, Call
 from turnlog.core.lifecycle import Reason, State
 from turnlog.errors import Conflict, Forbidden, Invalid
 
@@ -35,6 +35,24 @@ class Proposal(NamedTuple):
 
     call: e.CallProposed
     verdict: Terms | e.CallFailed | None = None
+
+
+def to_answer(blocks: Iterable[Block]) -> list[Call]:
+    """The calls among them that need a result: not the provider's own, nor those it took back."""
+    return [b for b in blocks if isinstance(b, Call) and b.executor != "provider" and not b.void]
+
+
+def parse_arguments(text: str, *, whole: bool) -> dict[str, Any]:
+    """Strictly. Cut-off JSON is never completed, and only a whole turn can mean "none"."""
+    if whole and text.strip() in ("", "null"):
+        return {}
+    try:
+        args = jsontext.loads(text)
+    except ValueError as error:
+        raise Invalid(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(args, dict):
+        raise Invalid("The arguments must be a JSON object.")
+    return args
 
 
 def propose(proposal: Proposal, ending: Ending, now: int) -> list[e.Fact]:
@@ -151,7 +169,12 @@ def finish(
         if transient and isinstance(outcome, e.CallFailed):
             return [_again(c, call, now + wait, outcome.detail) or outcome]
         return [outcome]
-    if call.state not in ("failed", "cancelled") or any(r.by is None for r in call.resolutions):
+    return late(call, outcome) if call.state in ("failed", "cancelled") else []
+
+
+def late(call: Call, outcome: e.CallSucceeded | e.CallFailed) -> list[e.Fact]:
+    """The first outcome that comes too late is the call's resolution."""
+    if any(each.by is None for each in call.resolutions):
         return []
     if isinstance(outcome, e.CallSucceeded):
         return [e.CallResolved(call.id, ran=True, result=outcome.result)]

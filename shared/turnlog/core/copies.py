@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from turnlog.core import calls, frames
 from turnlog.core import events as e
 from turnlog.core.conversation import Conversation
+from turnlog.core.decide import drop_queue
 from turnlog.core.items import Call
 from turnlog.errors import Conflict, Invalid, NotFound
 
@@ -53,10 +54,6 @@ def into_tenant(record: e.Record, tenant: str) -> e.Record:
     return replace(record, facts=tuple(facts))
 
 
-def _drop_queue(c: Conversation) -> list[e.Fact]:
-    return [e.RunEnded(run.run, "cancelled", "interrupted") for run in c.queue]
-
-
 def settle(c: Conversation) -> list[e.Fact]:
     """Cancel what an export caught in the middle."""
     facts: list[e.Fact] = [e.TurnEnded(c.open_turn.turn, "cancelled")] if c.open_turn else []
@@ -67,7 +64,7 @@ def settle(c: Conversation) -> list[e.Fact]:
         facts.append(replace(cut, may_have_run=cut.may_have_run or writes))
     if c.active:
         facts.append(e.RunEnded(c.active.run, "cancelled", "interrupted"))
-    return facts + _drop_queue(c)
+    return facts + drop_queue(c)
 
 
 def fork_point(c: Conversation, turn: int) -> int:
@@ -102,7 +99,7 @@ def begin_fork(
         for call, result in changed.items()
         if call.turn < len(copy.turns)
     ]
-    return facts + _drop_queue(copy), e.TurnRequested(run.run, requested.turn)
+    return facts + drop_queue(copy), e.TurnRequested(run.run, requested.turn)
 
 
 def _recorded(call: Call, changed: Mapping[Call, Any]) -> e.Recorded | None:

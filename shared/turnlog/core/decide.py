@@ -34,6 +34,10 @@ def decide(c: Conversation, command: Command, now: int) -> list[e.Fact]:
     return facts
 
 
+def drop_queue(c: Conversation) -> list[e.Fact]:
+    return [e.RunEnded(run.run, "cancelled", "interrupted") for run in c.queue]
+
+
 def _ended(facts: list[e.Fact]) -> set[int]:
     return {fact.run for fact in facts if isinstance(fact, e.RunEnded)}
 

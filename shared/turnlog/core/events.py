@@ -24,6 +24,9 @@ Source = Literal["recorded", "changed"]
 RunReason = Literal[
     "user", "interrupted", "provider_error", "turn_limit", "agent_error", "log_restored"
 ]
+# The stop reasons with which a provider declines to answer, or filters an answer.
+REFUSALS = frozenset({"refusal", "content_filter", "safety", "sensitive"})
+
 # The runner of a call that a program with its own loop makes. No token can stand for it.
 PROGRAM = "the program"
 
@@ -72,6 +75,11 @@ class File(Value, frozen=True):
     media_type: MediaType
     size: int
     name: str | None = None
+
+    @property
+    def note(self) -> dict[str, str | None]:
+        """What stands for it within a tool's result."""
+        return {"attached_file": self.name, "media_type": self.media_type}
 
 
 class FrontTool(Value, frozen=True):

@@ -27,12 +27,13 @@ def post_result(
 ) -> list[e.Fact]:
     """The first outcome wins. One that comes after a stop or the deadline is a resolution."""
     call = check_runner(c, outcome.call, user)
-    result, error = getattr(outcome, "result", None), getattr(outcome, "error", None)
-    late = e.CallResolved(call.id, ran=True, result=result, error=error)
     if call.state == "queued":
-        return [calls.cut_off(call, "expired"), late] if calls.overdue(call, now) else [outcome]
+        if calls.overdue(call, now):
+            return [calls.cut_off(call, "expired"), *calls.late(call, outcome)]
+        return [outcome]
     if call.state == "cancelled":
-        return [] if any(each.by is None for each in call.resolutions) else [late]
-    if (call.result, call.error) != (result, error):
+        return calls.late(call, outcome)
+    given = getattr(outcome, "result", None), getattr(outcome, "error", None)
+    if (call.result, call.error) != given:
         raise Conflict(f"Call {call.id} already has another result.")
     return []

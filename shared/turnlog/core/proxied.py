@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from turnlog.core import access, calls, jsontext
+from turnlog.core import access, calls
 from turnlog.core import events as e
 from turnlog.core.assembly import Ending
 from turnlog.core.conversation import Conversation
+from turnlog.core.exchanges import Answer, Exchange, Result
 from turnlog.core.items import Block, Call
-from turnlog.core.resent import Answer, Exchange, Result
-from turnlog.errors import Conflict
+from turnlog.errors import Conflict, Invalid
 
 _LOST = "The gateway that was recording the model's answer was lost."
 # The kinds of call whose input is any text.
@@ -62,21 +62,22 @@ def ask(
 def _outcomes(made: list[Call], results: list[Result]) -> list[e.Fact]:
     """Calls that share an id take their results in order."""
     waiting: dict[str, list[Call]] = {}
-    for call in reversed(made):
-        if call.executor != "provider" and not call.void:
-            waiting.setdefault(call.provider_id, []).append(call)
+    for call in reversed(calls.to_answer(made)):
+        waiting.setdefault(call.provider_id, []).append(call)
     facts: list[e.Fact] = []
     for _, id, content, is_error in results:
         if not waiting.get(id):
             continue
-        call, text = waiting[id].pop(), content.text
-        if call.state == "queued" and is_error:
-            facts.append(e.CallFailed(call.id, "tool_error", text))
-        elif call.state == "queued":
-            facts.append(e.CallSucceeded(call.id, text, files=tuple(content.attached)))
-        elif call.state == "cancelled" and all(each.by for each in call.resolutions):
-            late = e.CallResolved(call.id, ran=True)
-            facts.append(replace(late, error=text) if is_error else replace(late, result=text))
+        call = waiting[id].pop()
+        outcome = (
+            e.CallFailed(call.id, "tool_error", content.text)
+            if is_error
+            else e.CallSucceeded(call.id, content.text, files=tuple(content.attached))
+        )
+        if call.state == "queued":
+            facts.append(outcome)
+        elif call.state == "cancelled":
+            facts += calls.late(call, outcome)
     return facts
 
 
@@ -85,9 +86,7 @@ def _hand_over(
 ) -> list[e.Fact]:
     facts: list[e.Fact] = []
     policy = e.Policy(timeout=seconds, runner=e.PROGRAM)
-    for call in blocks:
-        if not isinstance(call, Call) or call.executor == "provider" or call.void:
-            continue
+    for call in calls.to_answer(blocks):
         id, args = e.call_id(turn, call.index), _arguments(call, ending)
         invalid = e.CallFailed(id, "invalid_arguments", "The arguments are not a JSON object.")
         proposed = e.CallProposed(id, call.name, call.provider_id, args, policy)
@@ -98,16 +97,12 @@ def _hand_over(
 
 
 def _arguments(call: Call, ending: Ending) -> dict[str, object] | None:
-    text = call.read()
     if call.type in _FREE_FORM:
-        return {"input": text}
-    if text.strip() in ("", "null"):
-        return {} if ending.status == "complete" else None
+        return {"input": call.read()}
     try:
-        args = jsontext.loads(text)
-    except ValueError:
+        return calls.parse_arguments(call.read(), whole=ending.status == "complete")
+    except Invalid:
         return None
-    return args if isinstance(args, dict) else None
 
 
 def _is_over(facts: list[e.Fact]) -> bool:

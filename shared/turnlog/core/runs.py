@@ -10,7 +10,7 @@ from turnlog.core import access, calls, proxied
 from turnlog.core import events as e
 from turnlog.core.assembly import Ending
 from turnlog.core.conversation import Conversation
-from turnlog.core.decide import MAX_ATTEMPTS
+from turnlog.core.decide import MAX_ATTEMPTS, drop_queue
 from turnlog.core.items import Run, Turn
 from turnlog.errors import Conflict, Invalid, NotFound, TooMany
 
@@ -38,7 +38,7 @@ def receive(
     if message.id is not None and (known := c.messages.get(message.id)):
         said = message.text, message.files, message.agent, message.model
         # Front ends keep a message's id when they edit it.
-        if (*_content_of(c, known), known.agent, known.model) == said and known.run != edits:
+        if (*message_of(c, known), known.agent, known.model) == said and known.run != edits:
             return []
         if known.run != edits:
             raise Conflict(f"The message id {message.id!r} was already used for another message.")
@@ -57,8 +57,11 @@ def receive(
     return [received]
 
 
-def _content_of(c: Conversation, run: Run) -> tuple[str | None, tuple[e.File, ...]]:
-    return (run.text, run.files) if run.first_turn is None else c.said(c.turns[run.first_turn])
+def message_of(c: Conversation, run: Run) -> tuple[str, tuple[e.File, ...]]:
+    """The text and the files of a run that has a message, whether or not it has started."""
+    if run.first_turn is None:
+        return run.text or "", run.files
+    return c.said(c.turns[run.first_turn])
 
 
 def regenerate(c: Conversation, now: int, *, user: e.User, run: int | None) -> list[e.Fact]:
@@ -88,8 +91,9 @@ def _question(c: Conversation, number: int) -> Turn:
 
 def _make_way(c: Conversation, now: int, user: e.User) -> list[e.Fact]:
     """What is going on or queued follows from the turns that are being replaced."""
-    dropped: list[e.Fact] = [e.RunEnded(run.run, "cancelled", "interrupted") for run in c.queue]
-    return dropped + (_stop(c, c.active, now, user.subject, "interrupted") if c.active else [])
+    return drop_queue(c) + (
+        _stop(c, c.active, now, user.subject, "interrupted") if c.active else []
+    )
 
 
 def _find(c: Conversation, run: int) -> Run:

@@ -8,7 +8,8 @@ from turnlog.core.items import Turn
 
 N = TypeVar("N", int, float)
 
-_COUNTS = tuple(name for name in Usage.__struct_fields__ if name != "partial")
+# The fields of `Usage` that count tokens.
+COUNTS = tuple(name for name in Usage.__struct_fields__ if name != "partial")
 
 
 def cost(usage: Usage | None, prices: Sequence[Price]) -> float | None:
@@ -40,6 +41,6 @@ def total(turns: Sequence[Turn]) -> tuple[Usage | None, float | None]:
     if not known:
         return None, None
     partial = len(known) < len(turns) or any(usage.partial for usage in known)
-    counts = {name: _sum(getattr(usage, name) for usage in known) for name in _COUNTS}
+    counts = {name: _sum(getattr(usage, name) for usage in known) for name in COUNTS}
     costs = [turn.cost for turn in turns if turn.usage]
     return Usage(**counts, partial=partial), None if None in costs else round(_sum(costs) or 0, 12)

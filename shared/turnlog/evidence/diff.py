@@ -2,6 +2,7 @@
 
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from os.path import commonprefix
 from typing import Any, Literal
 
 import msgspec
@@ -12,7 +13,20 @@ from turnlog.core.conversation import Conversation
 from turnlog.evidence.requests import Setup, setups
 
 _encode = msgspec.json.Encoder(order="sorted").encode
-_COMPARED = ("text", "type", "file", "name", "args", "state", "reason", "result", "files", "error")
+_COMPARED = (
+    "kind",
+    "text",
+    "type",
+    "file",
+    "name",
+    "args",
+    "state",
+    "reason",
+    "result",
+    "files",
+    "error",
+    "decision",
+)
 
 
 class Change(Struct):
@@ -50,8 +64,7 @@ def diff(a: Conversation, a_id: str, b: Conversation, b_id: str) -> Diff:
     ours, theirs = _entries(a, a_id), _entries(b, b_id)
     keys = [[(e.role, *e.content.values()) for e in side] for side in (ours, theirs)]
     # A fork shares a long start, which the matcher would be slow on if its blocks repeat.
-    pairs = enumerate(zip(*keys, strict=False))
-    same = start = next((n for n, (x, y) in pairs if x != y), min(map(len, keys)))
+    same = start = parting(*keys)
     ours, theirs, changes = ours[start:], theirs[start:], []
     for tag, i, j, k, m in SequenceMatcher(None, keys[0][start:], keys[1][start:]).get_opcodes():
         for one, other in zip_longest(ours[i:j], theirs[k:m]):
@@ -66,17 +79,27 @@ def diff(a: Conversation, a_id: str, b: Conversation, b_id: str) -> Diff:
 
 def _entries(c: Conversation, id: str) -> list[_Entry]:
     blocks = show.whole(c, id, "operator").transcript
-    return [_Entry(c.turns[block.turn].role, block, _content(block)) for block in blocks]
+    return [
+        _Entry(
+            c.turns[each.turn].role, each, {name: _encode(field(each, name)) for name in _COMPARED}
+        )
+        for each in blocks
+    ]
 
 
-def _content(block: view.Block) -> dict[str, bytes]:
-    content: dict[str, Any] = {"kind": block.kind}
-    for name in _COMPARED:
-        content[name] = getattr(block, name, None)
+def field(block: view.Block, name: str) -> Any:
+    """What is compared under a name of a change's `fields`."""
     if isinstance(block, view.Call):
-        content["args"] = block.args_text if block.args is None else block.args
-        content["decision"] = block.approval and block.approval.decision
-    return {name: _encode(value) for name, value in content.items()}
+        if name == "decision":
+            return block.approval and block.approval.decision
+        if name == "args" and block.args is None:
+            return block.args_text
+    return getattr(block, name, None)
+
+
+def parting(a: Any, b: Any) -> int:
+    """The length of the start that two texts or lists share."""
+    return len(commonprefix([a, b]))  # noqa: RUF071 (these are no paths)
 
 
 def _changes(a: _Entry | None, b: _Entry | None) -> list[Change]:

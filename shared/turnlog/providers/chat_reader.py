@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from turnlog.core import jsontext
 from turnlog.core.assembly import Assembly, Ending
-from turnlog.core.events import Usage
+from turnlog.core.events import REFUSALS, Usage
 from turnlog.core.items import Block, Call
 from turnlog.providers.chat_reasoning import Details
 from turnlog.providers.reader import FrameReader
@@ -76,7 +76,6 @@ class _Twin(NamedTuple):
 
 _decode = msgspec.json.Decoder(_Chunk).decode
 _CUT_OFF = {"length", "model_length", "max_tokens", "max_output_tokens"}
-_FILTERED = {"content_filter", "refusal", "safety", "sensitive"}
 _BROKEN = {"error", "abort", "network_error", "insufficient_system_resource"}
 _COMPLETE = Ending(status="complete")
 
@@ -154,7 +153,7 @@ class ChatReader(FrameReader):
         said = {reason, native.lower()}
         if said & _CUT_OFF:
             self.outcome = Ending(status="truncated")
-        elif said & _FILTERED:
+        elif said & REFUSALS:
             self.outcome = Ending(status="complete", runnable=False)
         elif self.outcome.status == "failed":
             self.outcome = _COMPLETE

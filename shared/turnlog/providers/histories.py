@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnlog.core.events import Format
-from turnlog.core.resent import BETWEEN, Answer, Content, Encoded, Exchange, Result
+from turnlog.core.exchanges import BETWEEN, Answer, Content, Encoded, Exchange, Result
 from turnlog.errors import Invalid
 from turnlog.providers import open_reader
 from turnlog.providers.values import Json, argument_text, mapping, mappings, string

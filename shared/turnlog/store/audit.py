@@ -4,12 +4,10 @@ from collections.abc import AsyncIterator
 from operator import itemgetter
 from typing import Any
 
-import msgspec
-
-from turnlog.core.items import Call
 from turnlog.evidence.audit import AuditEntry, entry
 from turnlog.store.database import Database
 from turnlog.store.period import Period, with_conversation
+from turnlog.store.rows import decode_call
 
 PAGE_ROWS = 500
 # A call's item holds its result, which can be large.
@@ -24,7 +22,6 @@ _REAL = """c.origin is distinct from 'fork' or not x.copied and exists (
 """
 # A fork's calls are made in the customer's name, but at the request of its operator.
 _ASKER = "case when c.origin = 'fork' then c.user_id else x.user_id end"
-_decode_call = msgspec.json.Decoder(Call).decode
 
 
 class AuditFilter(Period, kw_only=True):
@@ -59,4 +56,4 @@ async def pages(database: Database, wanted: AuditFilter) -> AsyncIterator[list[A
             return
         position = tuple(rows[-1])[:4]
         about = itemgetter("tenant", "conversation", "agent", "asker", "fork")
-        yield [entry(_decode_call(row["item"]), *about(row)) for row in rows]
+        yield [entry(decode_call(row["item"]), *about(row)) for row in rows]

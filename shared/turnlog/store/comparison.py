@@ -7,7 +7,7 @@ import msgspec
 
 from turnlog.store import projection
 from turnlog.store.database import Connection
-from turnlog.store.projection import Checkpoint
+from turnlog.store.projection import CHECKPOINT, Checkpoint
 from turnlog.store.rows import TABLES, Rows
 
 
@@ -76,8 +76,8 @@ async def names(connection: Connection) -> AsyncIterator[list[Name]]:
 
 
 async def checkpoint(connection: Connection, partition: int) -> Checkpoint:
-    query = "select partition, seq, stamp, epoch, subject from turnlog.checkpoints"
-    row = await connection.fetchrow(f"{query} where partition = $1", partition)
+    query = f"select {CHECKPOINT} from turnlog.checkpoints where partition = $1"
+    row = await connection.fetchrow(query, partition)
     return Checkpoint(*row) if row else Checkpoint(partition, 0, b"")
 
 
@@ -88,7 +88,7 @@ async def fence(connection: Connection, partition: int) -> Checkpoint:
     rows = await connection.fetch(
         "insert into turnlog.checkpoints as c (partition) values ($1)"
         " on conflict (partition) do update set epoch = c.epoch + 1"
-        " returning partition, seq, stamp, epoch, subject",
+        f" returning {CHECKPOINT}",
         partition,
     )
     return Checkpoint(*rows[0])

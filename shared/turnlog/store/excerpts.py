@@ -10,8 +10,8 @@ from turnlog.core.conversation import Head
 from turnlog.core.items import Block, Call, Run, Turn
 from turnlog.errors import Unavailable
 from turnlog.store.database import Database
+from turnlog.store.rows import decode_head
 
-_decode_head = msgspec.json.Decoder(Head).decode
 _decode_item = msgspec.json.Decoder(Run | Turn | Block | Call).decode
 
 # Each subquery reads its primary key, whatever the planner believes of the tables' sizes.
@@ -40,6 +40,18 @@ class Excerpt:
     def blocks_of(self, turn: int) -> list[Block]:
         return [block for _, block in sorted(self.blocks.get(turn, {}).items())]
 
+    def answered_by(self, turn: Turn) -> int:
+        """The turn that it answers, past broken and replaced ones, as far as those were read."""
+        while True:
+            run, number = self.runs.get(turn.run), turn.turn - 1
+            # An imported run can claim to replace any turn.
+            if run and run.first_turn == turn.turn and run.replaces and 0 < run.replaces <= number:
+                number = run.replaces - 1
+            before = self.turns.get(number)
+            if before is None or before.error is None:
+                return number
+            turn = before
+
     def place(self, stored: bytes | None) -> None:
         item = _decode_item(stored) if stored else None
         if isinstance(item, Block):
@@ -61,7 +73,7 @@ async def _fill(database: Database, query: str, wanted: Collection[Wanted]) -> N
     for key, (stored, *head) in zip(wanted, rows, strict=True):
         try:
             if any(head):
-                key[0].head = _decode_head(head[0])
+                key[0].head = decode_head(head[0])
             for each in stored if isinstance(stored, list) else (stored,):
                 key[0].place(each)
         except ValueError:
@@ -78,23 +90,25 @@ async def fill(
 ) -> None:
     """Read these items, and the turns and runs that they belong to.
 
-    `content` adds their turns' blocks, those of each turn before, and each run's first turn.
+    `content` adds their turns' blocks, those of the turns that these answer, and each run's first.
     """
     turns = turns | {(of, turn) for of, turn, _ in calls}
-    await _fill(database, _TURNS, turns)
-    found = [(of, of.turns[turn]) for of, turn in turns if turn in of.turns]
-    await _fill(database, _RUNS, runs | {(of, turn.run) for of, turn in found})
+    found = await _fill_turns(database, turns, runs)
     if not content:
         return await _fill(database, _CALLS, calls)
-    more = {(of, turn.turn - turn.attempt) for of, turn in found}
-    more |= {(of, of.runs[run].first_turn or 0) for of, run in runs if run in of.runs}
-    await _fill(database, _TURNS, more - turns)
-    return await _fill(database, _BLOCKS, more | turns)
+    firsts = {(of, of.runs[run].first_turn or 0) for of, run in runs if run in of.runs}
+    while more := (firsts | {(of, of.answered_by(turn)) for of, turn in found}) - turns:
+        await _fill_turns(database, more, set())
+        turns |= more
+    return await _fill(database, _BLOCKS, turns)
 
 
-async def projected(database: Database, holder: str) -> dict[int, int]:
-    """How far the rows go, in each partition that `holder` projects."""
-    query = (
-        "select partition, seq from turnlog.checkpoints where holder = $1 and held_until > now()"
-    )
-    return {row[0]: row[1] for row in await database.fetch(query, holder, timeout=5)}
+async def _fill_turns(
+    database: Database, turns: set[tuple[Excerpt, int]], runs: set[tuple[Excerpt, int]]
+) -> list[tuple[Excerpt, Turn]]:
+    """With their own runs, and `runs`. Returns those that have rows."""
+    await _fill(database, _TURNS, turns)
+    found = [(of, of.turns[turn]) for of, turn in turns if turn in of.turns]
+    runs = runs | {(of, turn.run) for of, turn in found if turn.run not in of.runs}
+    await _fill(database, _RUNS, runs)
+    return found

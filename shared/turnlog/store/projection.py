@@ -7,11 +7,11 @@ import asyncpg
 import msgspec
 
 from turnlog.core.address import Address
-from turnlog.core.conversation import Conversation, Head
+from turnlog.core.conversation import Conversation
 from turnlog.core.items import Block, Call, Run, Turn
 from turnlog.store import erasures
 from turnlog.store.database import Connection, Database
-from turnlog.store.rows import TABLES, Rows
+from turnlog.store.rows import TABLES, Rows, decode_head
 
 
 class Checkpoint(NamedTuple):
@@ -20,6 +20,9 @@ class Checkpoint(NamedTuple):
     stamp: bytes
     epoch: int = 0
     subject: str = ""
+
+
+CHECKPOINT = ", ".join(Checkpoint._fields)
 
 
 class Stored(NamedTuple):
@@ -41,7 +44,7 @@ BAD_ROW = (
     OverflowError,
 )
 
-_decode_head = msgspec.json.Decoder(Head).decode
+
 _decode_items = msgspec.json.Decoder(list[Run | Turn | Block | Call]).decode
 
 
@@ -73,12 +76,12 @@ _COMMIT = f"""
 
 _TRY = f"with moved as (select), {_upserts(1)} select"
 
-_HOLD = """
+_HOLD = f"""
     insert into turnlog.checkpoints as c (partition, holder, held_until)
     values ($1, $2, now() + $3)
     on conflict (partition) do update set holder = $2, held_until = now() + $3
     where c.holder = $2 or c.held_until < now()
-    returning partition, seq, stamp, epoch, subject"""
+    returning {CHECKPOINT}"""
 
 _LOAD = """
     select head, set_aside,
@@ -106,8 +109,16 @@ async def release(database: Database, holder: str) -> None:
 
 
 async def checkpoints(database: Database, timeout: float = 30) -> list[Checkpoint]:
-    query = "select partition, seq, stamp, epoch, subject from turnlog.checkpoints"
+    query = f"select {CHECKPOINT} from turnlog.checkpoints"
     return [Checkpoint(*row) for row in await database.fetch(query, timeout=timeout)]
+
+
+async def held_by(database: Database, holder: str) -> dict[int, int]:
+    """How far the rows go, in each partition that `holder` projects."""
+    query = (
+        "select partition, seq from turnlog.checkpoints where holder = $1 and held_until > now()"
+    )
+    return {row[0]: row[1] for row in await database.fetch(query, holder, timeout=5)}
 
 
 async def write(connection: Connection, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
@@ -156,6 +167,6 @@ async def load(database: Database, address: Address, timeout: float = 30) -> Sto
         return Stored(Conversation(), why)
     decoded = _decode_items(b"[%b]" % b",".join(filter(None, items)))
     try:
-        return Stored(Conversation(_decode_head(head), decoded), why)
+        return Stored(Conversation(decode_head(head), decoded), why)
     except IndexError:
         raise ValueError("A block is stored without its turn.") from None

@@ -12,13 +12,11 @@ from turnlog.core import access, show
 from turnlog.core.access import Audience
 from turnlog.core.address import Address
 from turnlog.core.events import User
-from turnlog.core.items import Call
 from turnlog.errors import Invalid
 from turnlog.store.database import Database
+from turnlog.store.rows import decode_call
 
 NO_FORK = "origin is distinct from 'fork'"
-
-_decode_call = msgspec.json.Decoder(Call).decode
 
 
 class Where:
@@ -166,7 +164,7 @@ async def calls(
     )
     entries = []
     for row in rows[:limit]:
-        card = show.card(_decode_call(row["item"]), audience, private=False)
+        card = show.card(decode_call(row["item"]), audience, private=False)
         place = {name: row[name] for name in ("tenant", "conversation", "agent")}
         entries.append(wire.CallEntry(**msgspec.structs.asdict(card), **place, user=row["user_id"]))
     return wire.Calls(entries, _next(rows, limit, key))

@@ -11,6 +11,7 @@ from turnlog.core.conversation import Conversation, Head, Unfoldable
 from turnlog.core.events import Origin, Usage
 from turnlog.core.items import Block, Call, Item, Run, Turn
 from turnlog.core.show import maybe, moment
+from turnlog.core.usage import COUNTS
 
 Row = tuple[Any, ...]
 
@@ -20,10 +21,7 @@ class Table(NamedTuple):
     rest: str
 
 
-_USAGE = (
-    "input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, "
-    "usage_partial, cost"
-)
+_USAGE = ", ".join((*COUNTS, "usage_partial", "cost"))
 
 TABLES = {
     "conversations": Table(
@@ -54,6 +52,10 @@ TABLES = {
 }
 
 _encode = msgspec.json.Encoder().encode
+# For the columns `head` and `item`.
+decode_head = msgspec.json.Decoder(Head).decode
+decode_call = msgspec.json.Decoder(Call).decode
+_NO_USAGE = (None,) * len(Usage.__struct_fields__)
 _NUL_ESCAPE = re.compile(r"(\\\\)|\\u0000")
 _TITLE_LENGTH = 120
 _KEY_BYTES = 2000
@@ -184,16 +186,9 @@ def _run(run: Run) -> Row:
 
 
 def _usage(item: Run | Turn) -> Row:
-    usage = item.usage or Usage()
-    return (
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.reasoning_tokens,
-        usage.partial if item.usage else None,
-        item.cost,
-    )
+    # In the order of its fields, which is that of the columns.
+    counted = msgspec.structs.astuple(item.usage) if item.usage else _NO_USAGE
+    return *counted, item.cost
 
 
 def _turn(turn: Turn) -> Row:

@@ -6,6 +6,7 @@ from typing import get_args
 from asyncpg import Record
 
 from turnlog.core.lifecycle import Reason, State
+from turnlog.core.usage import COUNTS
 from turnlog.errors import Invalid
 from turnlog.evidence.statistics import (
     Expansion,
@@ -30,7 +31,6 @@ _LENGTHS: dict[Interval, timedelta] = {
     "week": timedelta(days=7),
     "month": timedelta(days=30),
 }
-_TOKENS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
 def _spread(name: str, ms: str) -> str:
@@ -57,7 +57,7 @@ _TOOLS = f"""
 _MODELS = f"""
     select x.model, {{at}} as at, count(*) as turns,
         {_spread("first_text", _between("started_at", "first_text_at"))},
-        {", ".join(f"sum(x.{name}_tokens) as {name}" for name in _TOKENS)},
+        {", ".join(f"sum(x.{name}) as {name}" for name in COUNTS)},
         count(*) filter (where x.input_tokens is null and x.output_tokens is null) as unknown,
         count(*) filter (
             where coalesce(x.input_tokens, x.output_tokens) is not null
@@ -154,7 +154,7 @@ def _model(row: Record) -> ModelFigures:
         first_text_ms=_read_spread(row, "first_text"),
         unknown_usage=row["unknown"],
         partial_usage=row["partial"],
-        **{f"{name}_tokens": None if row[name] is None else int(row[name]) for name in _TOKENS},
+        **{name: None if row[name] is None else int(row[name]) for name in COUNTS},
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,10 @@ from turnlog.core import jsontext
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Call, Run, Turn
 from turnlog.core.lifecycle import UNSETTLED
-from turnlog.core.view import View
+from turnlog.core.view import Block, View
 from turnlog.errors import Refusal, ToolError, TurnlogError
 from turnlog.evidence import requests
-from turnlog.evidence.diff import Change, diff
+from turnlog.evidence.diff import Change, diff, field, parting
 from turnlog.testing.harness import Harness, Served, load
 from turnlog.testing.provider import ScriptedProvider
 from turnlog.testing.script import Raw, Reply
@@ -47,7 +48,7 @@ async def assert_replays(
         if run.status != "finished":
             raise TurnlogError(f"Only finished runs can be played: run {run.run} is {run.status}.")
     replies = [_reply(recorded.records, turn) for turn in _answers(before)]
-    agents = [_adapted(agent, before, live) for agent in load(app).agents.values()]
+    agents = [_adapted(agent, recorded, live) for agent in load(app).agents.values()]
     async with (
         ScriptedProvider(*replies, check_signatures=False) as provider,
         harness.serve(agents, provider=provider) as served,
@@ -86,23 +87,37 @@ def _reply(records: list[e.Record], turn: Turn) -> Reply:
     return Reply(Raw(b"".join(parts)))
 
 
-def _adapted(agent: Agent, c: Conversation, live: bool) -> Agent:
+def _adapted(agent: Agent, file: export.Export, live: bool) -> Agent:
     """With the recorded models, which alone can read the recorded frames."""
     agent = copy.copy(agent)
-    recorded = {f"{turn.format}:{turn.model}" for turn in _answers(c)}
+    recorded = {f"{turn.format}:{turn.model}" for turn in _answers(file.fold.conversation)}
     agent.models = {id: dataclasses.replace(agent.model, id=id) for id in recorded} | agent.models
 
     def adapt(tool: Tool) -> Tool:
-        return tool if live or tool.options.policy.read_only else _without_effect(tool, c)
+        return tool if live or tool.options.policy.read_only else _without_effect(tool, file)
 
     agent.tools = {name: adapt(tool) for name, tool in agent.tools.items()}
     agent.servers = {name: each.adapted(adapt) for name, each in agent.servers.items()}
     return agent
 
 
-def _without_effect(tool: Tool, c: Conversation) -> Tool:
+def _attachments(file: export.Export, files: Iterable[e.File]) -> list[Attachment]:
+    return [Attachment(file.contents[each.id], each.name) for each in files]
+
+
+def _as_returned(result: Any, attached: deque[Attachment]) -> Any:
+    """With each file in place of the note that stands for it."""
+    if attached and result == attached[0].file.note:
+        return attached.popleft()
+    if isinstance(result, dict):
+        return {key: _as_returned(value, attached) for key, value in result.items()}
+    return [_as_returned(each, attached) for each in result] if isinstance(result, list) else result
+
+
+def _without_effect(tool: Tool, file: export.Export) -> Tool:
     """Its schema and its approval stay today's."""
-    left = [call for call in _calls(c) if call.name == tool.name and (call.worker or call.source)]
+    calls = _calls(file.fold.conversation)
+    left = [call for call in calls if call.name == tool.name and (call.worker or call.source)]
 
     async def recorded(args: dict[str, Any]) -> Any:
         call = next((call for call in left if call.args == args), None)
@@ -111,7 +126,7 @@ def _without_effect(tool: Tool, c: Conversation) -> Tool:
         left.remove(call)
         if call.state != "succeeded":
             raise ToolError(call.error)
-        return call.result
+        return _as_returned(call.result, deque(_attachments(file, call.files)))
 
     tool = copy.copy(tool)
     tool.function, tool.signature = recorded, copy.copy(tool.signature)
@@ -124,7 +139,7 @@ async def _play(served: Served, file: export.Export, run: Run, view: View) -> No
     user, first = run.user, next(turn for turn in _answers(c) if turn.run == run.run)
     client = served.client(user.subject, tenant=user.tenant, roles=user.roles, context=user.context)
     text, files = c.said(c.turns[run.first_turn or 0])
-    attached = [Attachment(file.contents[each.id], each.name) for each in files]
+    attached = _attachments(file, files)
     model = f"{first.format}:{first.model}"
     sent = await client.send(view.id, run.agent, text, model=model, files=attached, tools=run.tools)
     recorded = _calls(c, run)
@@ -141,7 +156,13 @@ async def _play(served: Served, file: export.Export, run: Run, view: View) -> No
                 if runner and call.waits_for:
                     subject = runner.removeprefix("user:")
                     outside = served.client(subject, tenant=user.tenant, roles=[runner])
-                    await outside.post_result(view.id, card.id, call.result, error=call.error)
+                    await outside.post_result(
+                        view.id,
+                        card.id,
+                        call.result,
+                        error=call.error,
+                        files=_attachments(file, call.files),
+                    )
                 elif approval and approval.by and not runner:
                     decider = served.client(approval.by, tenant=user.tenant, roles=[approval.owner])
                     await _decide(decider, view.id, card.id, call)
@@ -168,9 +189,8 @@ def _told(change: Change) -> str:
     if not (change.a and change.b):
         return f"- {what} is {'missing' if change.a else 'new'}"
 
-    def shown(side: object, field: str) -> str:
-        holder = getattr(side, "approval", None) if field == "decision" else side
-        return jsontext.dumps(getattr(holder, field, None))[:500]
+    def shown(side: Block, name: str) -> str:
+        return jsontext.dumps(field(side, name))[:500]
 
     fields = (f"{f} was {shown(change.a, f)}, is {shown(change.b, f)}" for f in change.fields)
     return f"- {what}: {'; '.join(fields)}"
@@ -180,8 +200,7 @@ def _changed_requests(before: Conversation, after: Conversation) -> list[str]:
     for old, new in zip(_answers(before), _answers(after), strict=False):
         was, now = requests.body(before, old.turn), requests.body(after, new.turn)
         if was != now:
-            pairs = enumerate(zip(was, now, strict=False))
-            start = max(next((n for n, (x, y) in pairs if x != y), 0) - 40, 0)
+            start = max(parting(was, now) - 40, 0)
             was, now = was[start : start + 200], now[start : start + 200]
             return [f"- the request of turn {old.turn} had {was!r}, and has {now!r}"]
     return []

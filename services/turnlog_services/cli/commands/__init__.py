@@ -1,1 +1,1 @@
-"""Each module here has `app = typer.Typer()`, and is found by itself."""
+"""Each module here has `app = typer.Typer()`, and is listed in `cli._COMMANDS`."""

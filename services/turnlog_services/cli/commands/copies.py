@@ -1,6 +1,5 @@
 """Commands that copy a conversation: to try again, to a file, and from one."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -9,7 +8,7 @@ from turnlog.errors import Invalid
 from turnlog_services.cli.connection import with_client
 from turnlog_services.cli.files import read_file
 from turnlog_services.cli.options import Conversation, Json, Tenant
-from turnlog_services.cli.output import note, print_json, safe
+from turnlog_services.cli.output import note, print_bytes, print_json
 
 if TYPE_CHECKING:
     from turnlog.client import Client
@@ -79,8 +78,7 @@ def export(
     tenant: Tenant = None,
 ) -> None:
     """Print a conversation's records as JSON Lines."""
-    data = with_client(tenant, lambda client: client.export(conversation))
-    sys.stdout.buffer.write(safe(data.decode()).encode() if sys.stdout.isatty() else data)
+    print_bytes(with_client(tenant, lambda client: client.export(conversation)))
 
 
 @app.command("import")

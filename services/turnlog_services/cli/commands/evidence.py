@@ -9,7 +9,7 @@ import typer
 from turnlog.errors import Invalid
 from turnlog_services.cli.connection import with_client
 from turnlog_services.cli.options import Conversation, Json, Tenant
-from turnlog_services.cli.output import print_json, safe
+from turnlog_services.cli.output import print_bytes, print_json, safe
 
 if TYPE_CHECKING:
     from turnlog.client import AuditQuery, Client
@@ -30,14 +30,6 @@ def _time(option: str, text: str | None) -> datetime | None:
 
 def _period(since: str | None, until: str | None) -> "AuditQuery":
     return {"since": _time("--since", since), "until": _time("--until", until)}
-
-
-def _raw(data: bytes) -> None:
-    """Only a terminal gets anything but the exact bytes."""
-    if sys.stdout.isatty():
-        print(safe(data.decode()))
-    else:
-        sys.stdout.buffer.write(data)
 
 
 @app.command()
@@ -66,7 +58,7 @@ def request(
     tenant: Tenant = None,
 ) -> None:
     """Print a turn's request to the provider, exactly as it was sent."""
-    _raw(with_client(tenant, lambda client: client.sent_request(conversation, turn)))
+    print_bytes(with_client(tenant, lambda client: client.sent_request(conversation, turn)))
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from turnlog.core.address import DEFAULT_TENANT, Address
 from turnlog_services.cli.connection import run
 from turnlog_services.cli.environment import environment
 from turnlog_services.cli.options import Json
@@ -49,11 +50,10 @@ def verify(json: Json = False) -> None:
 @app.command()
 def rebuild(
     conversation: Annotated[str | None, typer.Argument(help="Only this conversation.")] = None,
-    tenant: Annotated[str, typer.Option(help="That conversation's tenant.")] = "default",
+    tenant: Annotated[str, typer.Option(help="That conversation's tenant.")] = DEFAULT_TENANT,
     json: Json = False,
 ) -> None:
     """Make the rows in Postgres equal to the log. The services can keep running."""
-    from turnlog.core.address import Address
     from turnlog.repair import commands
 
     only = None if conversation is None else Address(tenant, conversation)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from turnlog.core.address import DEFAULT_TENANT
 from turnlog_services.cli.environment import DEMO_FOLDER, DEV_FOLDER, environment
 from turnlog_services.cli.options import DEFAULT_PORT
 
@@ -63,7 +64,7 @@ def serve(
 @app.command()
 def token(
     subject: Annotated[str, typer.Argument(help="Who it is for.")],
-    tenant: Annotated[str, typer.Option(help="An operator's may be *.")] = "default",
+    tenant: Annotated[str, typer.Option(help="An operator's may be *.")] = DEFAULT_TENANT,
     role: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
     expires: Annotated[int, typer.Option(metavar="SECONDS", min=1, help="Its life.")] = 86400,
 ) -> None:

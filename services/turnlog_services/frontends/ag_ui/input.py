@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from turnlog import wire
 from turnlog.core.conversation import Conversation
 from turnlog.core.events import User
+from turnlog.core.runs import message_of
 from turnlog.errors import Invalid, NotFound
 from turnlog_services.frontends import posted
 from turnlog_services.frontends.ag_ui.messages import clip
@@ -71,7 +72,7 @@ def plan(c: Conversation, user: User, input: RunAgentInput) -> Plan:
             plan.message, plan.replaces = (last.id, content), _run_of(c, props.replaces)
         elif known is None:
             plan.message = last.id, content
-        elif content.text not in (text := posted.said(c, known)[0], clip(text)):
+        elif content.text not in (text := message_of(c, known)[0], clip(text)):
             plan.message, plan.replaces = (last.id, content), known.run
     return plan
 

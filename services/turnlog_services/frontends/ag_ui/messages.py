@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from turnlog.core import jsontext, view
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Run
+from turnlog.core.runs import message_of
 from turnlog_services.frontends import posted
 from turnlog_services.frontends.teller import Part, encode, failure
 
@@ -25,7 +26,7 @@ def id_of(block: str, suffix: str = "") -> str:
 
 
 def user_message(c: Conversation, conversation: str, run: Run) -> dict[str, Any]:
-    text, files = posted.said(c, run)
+    text, files = message_of(c, run)
     parts = [
         {
             "type": "image" if file.media_type.startswith("image/") else "document",

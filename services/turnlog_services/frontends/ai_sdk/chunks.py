@@ -9,7 +9,7 @@ import msgspec
 
 from turnlog.core import access, show, view
 from turnlog.core.conversation import Conversation
-from turnlog.core.events import User
+from turnlog.core.events import REFUSALS, User
 from turnlog.core.items import Run
 from turnlog.errors import NotFound
 from turnlog_services.frontends import posted
@@ -266,7 +266,7 @@ class AiSdkTeller(Teller):
         if run.status != "finished":
             return "tool-calls" if run.status == "waiting" else "other"
         last = self.c.turns[self.turn - 1]
-        if last.stop_reason in ("refusal", "content_filter"):
+        if last.stop_reason in REFUSALS:
             return "content-filter"
         return "length" if last.status == "truncated" else "stop"
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turnlog import wire
 from turnlog.core.conversation import Conversation
 from turnlog.core.events import Decision, User
+from turnlog.core.runs import message_of
 from turnlog_services.frontends import posted
 from turnlog_services.frontends.posted import Content, Message, Plan, Tool, read
 
@@ -91,7 +92,7 @@ def plan(c: Conversation, user: User, request: ChatRequest) -> Plan:
     parts = parts_of(subject)
     text = "\n".join(part.text for part in parts if part.type == "text")
     edits = known and request.message_id == subject.id
-    if edits or known is None or text != posted.said(c, known)[0]:
+    if edits or known is None or text != message_of(c, known)[0]:
         files = [posted.file_at(part.url, part.filename) for part in parts if part.type == "file"]
         plan.message = subject.id, Content(text, files)
         plan.replaces = known.run if known and edits else None

@@ -7,6 +7,7 @@ from turnlog.core.conversation import Conversation
 from turnlog.core.events import User
 from turnlog.core.items import Run
 from turnlog.core.lifecycle import UNSETTLED
+from turnlog.core.runs import message_of
 from turnlog_services.frontends import posted
 from turnlog_services.frontends.ai_sdk.chunks import denied, kind_of, label
 from turnlog_services.frontends.ai_sdk.input import answer_id
@@ -44,7 +45,7 @@ def transcript(c: Conversation, conversation: str, user: User) -> list[Json]:
 
 
 def _user_message(c: Conversation, conversation: str, run: Run) -> Json:
-    text, files = posted.said(c, run)
+    text, files = message_of(c, run)
     parts = [
         {"type": "file", "mediaType": file.media_type, "url": posted.url_of(conversation, file)}
         | ({"filename": file.name} if file.name else {})

@@ -9,8 +9,8 @@ from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.validators import validator_for
 from referencing import Registry
 
+from turnlog.app.coercion import REPAIR_ROUNDS, coerce, misfit
 from turnlog.app.context import CallContext
-from turnlog.app.signature import REPAIR_ROUNDS, coerce, misfit
 from turnlog.core import jsontext
 from turnlog.core.request import Request
 
