@@ -182,15 +182,12 @@ async def test_publishers_that_repeat_and_interrupt_each_other_keep_the_order(ap
         chance, all, done = random.Random(seed), packed(name), 0
         async with Log.open(app.settings.nats_url) as log:
             publisher = changes.Publisher(log.broker)
-            async with publisher.listening():
-                while done < len(all):
-                    start, done = max(done - chance.randrange(20), 0), done + chance.randrange(90)
-                    await publisher.publish(all[start:done])
+            while done < len(all):
+                start, done = max(done - chance.randrange(20), 0), done + chance.randrange(90)
+                await publisher.publish(all[start:done])
 
-    publisher = changes.Publisher(app.log.broker)
-    async with publisher.listening():
-        with pytest.raises(Unavailable, match="missing"):
-            await publisher.publish(packed("a"))
+    with pytest.raises(Unavailable, match="did not answer"):
+        await changes.Publisher(app.log.broker).publish(packed("a"))
     await changes.ensure(app.log.broker, 600)
     await asyncio.gather(*(publish(name, seed) for seed, name in enumerate("aabb")))
     for name in "ab":

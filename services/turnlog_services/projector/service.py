@@ -52,15 +52,12 @@ class Projector:
         # So that a subscriber finds the stream as soon as we are ready. Announcers try again.
         with contextlib.suppress(Unavailable):
             await changes.ensure(self._log.broker, self._keep_seconds)
-        async with self._publisher.listening():
-            await self._share.attend()
-            try:
-                async with beside(
-                    self._share.keep(), *map(self._keep, range(self._log.partitions))
-                ):
-                    yield
-            finally:
-                await self._share.leave()
+        await self._share.attend()
+        try:
+            async with beside(self._share.keep(), *map(self._keep, range(self._log.partitions))):
+                yield
+        finally:
+            await self._share.leave()
 
     async def _keep(self, partition: int) -> None:
         while True:

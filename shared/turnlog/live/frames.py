@@ -5,13 +5,13 @@ one record in flight. A record counts as stored when it comes back through the r
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable
 
 from turnlog import clock
 from turnlog.core import frames
-from turnlog.core.access import Gone
 from turnlog.core.events import Frames
-from turnlog.errors import TooLarge, TurnlogError, Unavailable
+from turnlog.errors import TooLarge, TurnlogError
 from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 
@@ -32,6 +32,7 @@ class FrameWriter:
         self._overdue: Frames | None = None
         self._due_at = 0.0
         self._landed = asyncio.Event()
+        self._storing: asyncio.Task[None] | None = None
         self.count = 0
         self.size = 0
 
@@ -44,11 +45,8 @@ class FrameWriter:
         if len(self._splitter.rest) > MAX_FRAME_BYTES or self.size + len(chunk) > MAX_TURN_BYTES:
             self._splitter.rest.clear()
             raise TooLarge("The model provider's response is larger than the limit.")
-        at_once = not (self.count and self._pacer.is_holding)
-        self._gather(chunk, at_once)
-        if len(self._waiting) > _MAX_WAITING:
-            return self._drain()
-        return self._send() if at_once and self._in_flight is None else None
+        self._gather(chunk)
+        return self._drain() if len(self._waiting) > _MAX_WAITING else None
 
     def offer(self, chunk: bytes) -> bool:
         """Take a chunk if there is nothing to await or refuse, since the pacer will send it."""
@@ -56,17 +54,17 @@ class FrameWriter:
         small = gathered <= _MAX_WAITING and self.size + len(chunk) <= MAX_TURN_BYTES
         if not (small and self.count and self._pacer.is_holding):
             return False
-        self._gather(chunk, False)
+        self._gather(chunk)
         return True
 
-    def _gather(self, chunk: bytes, at_once: bool) -> None:
+    def _gather(self, chunk: bytes) -> None:
         self.size += len(chunk)
         due_at, first = self._pacer.due_at(), not self._waiting
         self._waiting += self._splitter.feed(chunk)
         if first and self._waiting:
-            self._due_at = 0 if at_once else due_at
-            if self._in_flight is None and not at_once:
-                self._pacer.schedule(self._send, due_at)
+            self._due_at = due_at if self.count else 0
+            if self._in_flight is None:
+                self._pacer.schedule(self._send, self._due_at)
 
     async def finish(self) -> None:
         """Store the rest, a last frame without its blank line included."""
@@ -94,20 +92,22 @@ class FrameWriter:
             return True
         return self._replica.fold.frames >= record.first
 
-    async def _send(self) -> None:
+    def _send(self) -> None:
         if self._in_flight is not None or not self._waiting:
             return
         data = bytes(self._waiting)
         self._waiting.clear()
         self._in_flight = Frames(0, clock.now(), self._turn, self.count, data)
         self.count += len(frames.split(data))
-        try:
-            await self._replica.log.send_frames(self._in_flight)
-        except (Unavailable, Gone):
-            return  # `nudge` comes back to it.
+        if not self._replica.log.send_frames(self._in_flight):
+            self._storing = asyncio.create_task(self._store(self._in_flight))
+
+    async def _store(self, record: Frames) -> None:
+        with contextlib.suppress(TurnlogError):  # `nudge` comes back to it.
+            await self._replica.log.append_frames(record)
 
     async def _drain(self) -> None:
         while self._in_flight is not None or self._waiting:
             self._landed.clear()
-            await self._send()
+            self._send()
             await self._landed.wait()

@@ -5,7 +5,8 @@ busy process therefore lets frames gather, and sends those of many turns in one 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Callable
 
 # Long enough to pair the deltas of a usual model, and too short for a reader to notice.
 MAX_HOLD_SECONDS = 0.022
@@ -20,11 +21,10 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._hold, self.is_holding = 0.0, False
         self._chunks, self._window = 0, self._loop.time()
-        self._due: dict[Callable[[], Awaitable[None]], float] = {}
-        self._task: asyncio.Task[None] | None = None
+        self._due: dict[int, list[Callable[[], None]]] = {}
 
     def due_at(self) -> float:
-        """Count a chunk that has just arrived, and say when to send it if `is_holding`."""
+        """Count a chunk that has just arrived, and say when to send it."""
         now = self._loop.time()
         self._chunks += 1
         if now - self._window > _WINDOW_SECONDS:
@@ -33,19 +33,15 @@ class Pacer:
             self.is_holding = self._hold >= _TICK_SECONDS
         return now + self._hold
 
-    def schedule(self, send: Callable[[], Awaitable[None]], at: float) -> None:
-        self._due.setdefault(send, at)
-        if self._task is None:
-            self._task = asyncio.create_task(self._run())
+    def schedule(self, send: Callable[[], None], at: float) -> None:
+        if at < self._loop.time() + _TICK_SECONDS:
+            return send()
+        tick = math.ceil(at / _TICK_SECONDS)
+        if tick not in self._due:
+            self._due[tick] = []
+            self._loop.call_at(tick * _TICK_SECONDS, self._run, tick)
+        return self._due[tick].append(send)
 
-    async def _run(self) -> None:
-        try:
-            while self._due:
-                now = self._loop.time()
-                for send in [send for send, at in self._due.items() if at <= now]:
-                    del self._due[send]
-                    await send()
-                if self._due:
-                    await asyncio.sleep(_TICK_SECONDS)
-        finally:
-            self._task = None
+    def _run(self, tick: int) -> None:
+        for send in self._due.pop(tick):
+            send()

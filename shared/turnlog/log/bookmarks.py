@@ -3,7 +3,7 @@
 from base64 import b64decode
 
 from turnlog.log import codec, streams
-from turnlog.log.broker import NO_MESSAGE, NO_STREAM, SECOND, WRONG_SEQUENCE, checked
+from turnlog.log.broker import NO_MESSAGE, NO_STREAM, SECOND, WRONG_SEQUENCE, checked, following
 from turnlog.log.log import Log
 
 STREAM = "TURNLOG_BOOKMARKS"
@@ -61,7 +61,7 @@ class Bookmark:
             await self._write(seq, stamp)
 
     async def _write(self, seq: int, stamp: bytes) -> None:
-        expected = {"Nats-Expected-Last-Subject-Sequence": str(self._revision)}
+        expected = following(self._revision)
         answer = await self._log.broker.request(self._subject, b"%d %b" % (seq, stamp), expected)
         if answer.get("error", {}).get("err_code") not in WRONG_SEQUENCE:
             self.seq, self._revision = seq, checked(answer)["seq"]

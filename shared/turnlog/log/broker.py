@@ -15,7 +15,7 @@ from nats.aio.subscription import Subscription
 
 from turnlog.errors import Full, TurnlogError, Unavailable
 from turnlog.log import failover
-from turnlog.log.direct import DirectClient, Receiver
+from turnlog.log.direct import DirectClient, Receiver, message
 from turnlog.nats_options import NatsOptions
 from turnlog.settings import START_PATIENCE, without_credentials
 from turnlog.tasks import within
@@ -29,6 +29,7 @@ SECOND = 1_000_000_000
 NO_MESSAGE, NO_STREAM, WRONG_SEQUENCE = 10037, 10059, (10071, 10164)
 # How NATS says that a stream, an account or a server has reached its limit.
 _FULL = re.compile(r"maximum (bytes|messages) exceeded|insufficient resources|resource limits")
+_API, _NOBODY = "$JS.API.", b"NATS/1.0 503"
 
 
 @contextlib.contextmanager
@@ -52,8 +53,9 @@ class Broker:
         self.js = self.nc.jetstream(timeout=TIMEOUT)
         self.on_disconnect: dict[Callable[[], None], None] = {}
         self.on_reconnect: list[Callable[[], None]] = []
-        self._inbox, self._numbers = self.nc.new_inbox(), itertools.count()
-        self._asked: dict[bytes, asyncio.Future[bytes]] = {}
+        self._inbox, self._numbers = self.nc.new_inbox().encode(), itertools.count()
+        # By reply subject, each with what its answer must hold.
+        self._asked: dict[bytes, tuple[asyncio.Future[bytes], bytes]] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -61,7 +63,7 @@ class Broker:
         broker = cls(options or NatsOptions())
         await broker._connect(url)
         try:
-            await broker.subscribe(f"{broker._inbox}.*", broker._answer)
+            await broker.subscribe(f"{broker._inbox.decode()}.*", broker._answer)
             async with failover.staying_with_majority(broker.nc):
                 yield broker
         finally:
@@ -130,39 +132,49 @@ class Broker:
         return subscription
 
     async def request(
-        self, subject: str, body: bytes, headers: dict[str, str] | None = None
+        self, subject: str, body: bytes, headers: bytes = b"", *, ahead: bytes = b""
     ) -> dict[str, Any]:
-        """Ask JetStream. Its refusal is the answer's `error`."""
+        """Ask JetStream. Its refusal is the answer's `error`.
+
+        The messages `ahead` go first, and no other can come between.
+        """
         if not self.nc.is_connected:
-            # The client would buffer it, and send it long after we had given up.
             raise Unavailable("The connection to NATS is down.")
-        loop, reply = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
-        answered = self._asked[key := reply.encode()] = loop.create_future()
+        if len(body) + len(headers) > self.nc.max_payload:
+            # NATS would close the connection.
+            raise Unavailable("A message is larger than the max_payload of NATS.")
+        loop, reply = asyncio.get_running_loop(), b"%b.%d" % (self._inbox, next(self._numbers))
+        answered = loop.create_future()
+        # Whoever listens to a stream's subjects without JetStream may answer too.
+        self._asked[reply] = answered, b"" if subject.startswith(_API) else b'"stream"'
         # In two steps, so that after a stall of our own loop an answer that waits is read first.
         timer = loop.call_later(
-            TIMEOUT - 0.1, loop.call_later, 0.1, self._answer, key, b"", b"", None
+            TIMEOUT - 0.1, loop.call_later, 0.1, self._answer, reply, b"", b"", _NOBODY
         )
         try:
-            with reaching_nats():
-                await self.nc.publish(subject, body, reply, headers)
+            self.nc.put(ahead + message(subject.encode(), body, reply, headers))
             data = await answered
         finally:
             timer.cancel()
-            del self._asked[key]
+            del self._asked[reply]
         if not data:
             raise Unavailable("NATS did not answer.")
         answer: dict[str, Any] = msgspec.json.decode(data)
         return answer
 
     def _answer(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        """It is empty after a timeout, or if nobody listens."""
-        if (answered := self._asked.get(subject)) and not answered.done():
-            answered.set_result(data)
+        if asked := self._asked.get(subject):
+            answered, mark = asked
+            if not answered.done() and (mark in data or (headers or b"").startswith(_NOBODY)):
+                answered.set_result(data)
 
     async def api(self, operation: str, **body: Any) -> dict[str, Any]:
-        return await self.request(
-            f"$JS.API.{operation}", msgspec.json.encode(body) if body else b""
-        )
+        return await self.request(_API + operation, msgspec.json.encode(body) if body else b"")
+
+
+def following(seq: int) -> bytes:
+    """The header with which a message is stored only if its subject's last is at `seq`."""
+    return b"Nats-Expected-Last-Subject-Sequence: %d\r\n" % seq
 
 
 def checked(answer: dict[str, Any]) -> dict[str, Any]:

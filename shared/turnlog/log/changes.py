@@ -6,9 +6,8 @@ lost, and the acknowledgement of the last stands for all.
 """
 
 import asyncio
-import contextlib
 import itertools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +16,8 @@ from nats.js.errors import NotFoundError
 from turnlog.core.changes import Abridged, Change
 from turnlog.errors import Unavailable
 from turnlog.log import objects, streams
-from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked, reaching_nats
+from turnlog.log.broker import SECOND, Broker, checked, reaching_nats
+from turnlog.log.direct import message
 
 STREAM = "TURNLOG_CHANGES"
 OBJECTS = "TURNLOG_LARGE_CHANGES"
@@ -67,24 +67,7 @@ async def _keep_for(broker: Broker, config: streams.Config, **wanted: int) -> No
 
 class Publisher:
     def __init__(self, broker: Broker) -> None:
-        self._broker, self._inbox = broker, broker.nc.new_inbox().encode()
-        self._numbers = itertools.count()
-        self._waiting: dict[bytes, asyncio.Future[bytes]] = {}
-
-    @contextlib.asynccontextmanager
-    async def listening(self) -> AsyncIterator[None]:
-        subscription = await self._broker.subscribe(f"{self._inbox.decode()}.*", self._receive)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(Unavailable), reaching_nats():
-                await subscription.unsubscribe()
-
-    def _receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        # Whoever listens to the subjects without JetStream may answer too.
-        from_server = b'"stream"' in data or (headers or b"").startswith(b"NATS/1.0 503")
-        if from_server and (answer := self._waiting.get(subject)) and not answer.done():
-            answer.set_result(data)
+        self._broker = broker
 
     async def publish(self, changes: Sequence[Packed]) -> None:
         """Store them in order. After Unavailable, the first so many may have been stored."""
@@ -128,31 +111,16 @@ class Publisher:
                 raise Unavailable(f"{STREAM} refused a change: {error.get('description')}")
 
     async def _send(self, burst: Sequence[Packed]) -> dict[str, Any] | None:
-        nc = self._broker.nc
-        if not nc.is_connected:
-            raise Unavailable("The connection to NATS is down.")
-        reply = b"%b.%d" % (self._inbox, next(self._numbers))
-        commands, guard = [], b""
-        for n, (to, id, body) in enumerate(burst, 1):
-            head = b"NATS/1.0\r\nNats-Msg-Id: %b\r\n%b\r\n" % (id, guard)
-            route = b"%b %b" % (to, reply) if n == len(burst) else to
-            sizes = len(head), len(head) + len(body)
-            commands.append(b"HPUB %b %d %d\r\n%b%b\r\n" % (route, *sizes, head, body))
-            guard = b"Nats-Expected-Last-Msg-Id: %b\r\n" % id
-        answer = self._waiting[reply] = asyncio.get_running_loop().create_future()
-        try:
-            with reaching_nats():
-                async with asyncio.timeout(TIMEOUT):
-                    # In one piece, which `publish` cannot do: no other burst may come between.
-                    await nc._send_command(b"".join(commands))
-                    await nc._flush_pending()
-                    data = await answer
-        finally:
-            del self._waiting[reply]
-        if not data:
-            raise Unavailable(f"The stream {STREAM} is missing, or has no leader.")
-        error: dict[str, Any] | None = msgspec.json.decode(data).get("error")
-        return error
+        headers = [b"Nats-Msg-Id: %b\r\n" % each.id for each in burst]
+        for number, before in enumerate(burst[:-1], 1):
+            headers[number] += b"Nats-Expected-Last-Msg-Id: %b\r\n" % before.id
+        ahead = b"".join(
+            message(each.subject, each.body, b"", own)
+            for each, own in zip(burst[:-1], headers, strict=False)
+        )
+        to, _, body = burst[-1]
+        answer = await self._broker.request(to.decode(), body, headers[-1], ahead=ahead)
+        return answer.get("error")
 
     async def _abridge(self, packed: Packed) -> Packed:
         change = msgspec.json.decode(packed.body, type=Change[dict[str, msgspec.Raw]])

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import nats.errors
 
 from turnlog.errors import Unavailable
-from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked, reaching_nats
+from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked
+from turnlog.log.direct import message
 
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
 _RENEW_SECONDS = 0.5
+# The status with which a pull ends when its time is up.
+EXPIRED = b"NATS/1.0 408"
 
 
 class Message(NamedTuple):
@@ -98,13 +101,13 @@ class Cursor:
             # The pull is over: it expired (408) or reached its size (409), or the consumer is gone.
             status = headers or b""
             self._credit = 0
-            self._broken |= not status.startswith(b"NATS/1.0 408") and b"MaxBytes" not in status
+            self._broken |= not status.startswith(EXPIRED) and b"MaxBytes" not in status
         self._arrived.set()
 
     async def take(self) -> list[Message]:
         """What has arrived, after waiting up to a second for anything."""
         for _ in range(int((1 + TIMEOUT) / _RENEW_SECONDS)):
-            await self._pull()
+            self._pull()
             if self._messages or self._broken:
                 break
             self._arrived.clear()
@@ -119,13 +122,11 @@ class Cursor:
         messages, self._messages = self._messages, []
         return messages
 
-    async def _pull(self) -> None:
+    def _pull(self) -> None:
         """NATS can let a pull expire without a word, so each is followed by another before then."""
         if self._credit > 0 and time.monotonic() < self._renew_at:
             return
         self._credit, self._renew_at = _BATCH, time.monotonic() + _RENEW_SECONDS * 0.9
         pull = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (_BATCH, _BATCH_BYTES, SECOND)
-        with reaching_nats():
-            await self._broker.nc.publish(
-                f"$JS.API.CONSUMER.MSG.NEXT.{self._path}", pull, self._inbox
-            )
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._path}"
+        self._broker.nc.put(message(subject.encode(), pull, self._inbox.encode()))

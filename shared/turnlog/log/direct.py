@@ -1,9 +1,10 @@
-"""A NATS client that hands messages over as they are parsed.
+"""A NATS client that hands messages over as they are parsed, and sends with nothing to await.
 
 The usual way, through regular expressions, a dict of headers, a queue and a task, was a quarter of
 the cost of a record.
 """
 
+import asyncio
 from collections.abc import Callable
 
 import structlog
@@ -14,6 +15,15 @@ logger = structlog.get_logger()
 
 # Takes a message's subject, reply subject, body and unparsed headers.
 Receiver = Callable[[bytes, bytes, bytes, bytes | None], None]
+
+
+def message(subject: bytes, body: bytes, reply: bytes = b"", headers: bytes = b"") -> bytes:
+    """For `DirectClient.put`. Each line of `headers` ends with CRLF."""
+    to = b"%b %b" % (subject, reply) if reply else subject
+    if not headers:
+        return b"PUB %b %d\r\n%b\r\n" % (to, len(body), body)
+    head = b"NATS/1.0\r\n%b\r\n" % headers
+    return b"HPUB %b %d %d\r\n%b%b\r\n" % (to, len(head), len(head) + len(body), head, body)
 
 
 class _Parser(Parser):
@@ -46,15 +56,15 @@ class _Parser(Parser):
                 break
             body = start + int(fields.pop()) if verb == b"HMSG" else start
             at, sid, reply = end + 2, int(fields[1]), fields[2] if len(fields) > 2 else b""
-            message = fields[0], reply, data[body:end], data[start:body] or None
+            parts = fields[0], reply, data[body:end], data[start:body] or None
             if receiver := receivers.get(sid):
                 try:
-                    receiver(*message)
+                    receiver(*parts)
                 except Exception:
                     # It would end the connection's read loop.
                     logger.exception("receiver_failed")
             else:
-                await self.nc._process_msg(sid, *message)
+                await self.nc._process_msg(sid, *parts)
         rest += data[at:]
 
 
@@ -64,6 +74,14 @@ class DirectClient(Client):
         # By subscription id.
         self.receivers: dict[int, Receiver] = {}
         self._ps = _Parser(self)
+
+    def put(self, messages: bytes) -> None:
+        """They go in one piece, with the next write, or are lost if the connection is down."""
+        if self.is_connected and (flushes := self._flush_queue):
+            self._pending.append(messages)
+            self._pending_data_size += len(messages)
+            if flushes.empty():
+                flushes.put_nowait(asyncio.Future())
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         if self.receivers.pop(sid, None) and (subscription := self._subs.get(sid)):

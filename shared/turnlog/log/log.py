@@ -8,7 +8,6 @@ from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-import nats.errors
 from nats.aio.subscription import Subscription
 
 from turnlog import clock
@@ -17,13 +16,13 @@ from turnlog.core.address import Address
 from turnlog.core.conversation import Unfoldable
 from turnlog.core.events import Erased, Facts, Frames, Record
 from turnlog.core.fold import is_tombstone
-from turnlog.errors import Unavailable
 from turnlog.log import codec, objects, streams
-from turnlog.log.broker import NO_MESSAGE, WRONG_SEQUENCE, Broker, checked
+from turnlog.log.broker import NO_MESSAGE, WRONG_SEQUENCE, Broker, checked, following
 from turnlog.log.cursor import Cursor, Message
+from turnlog.log.direct import message as outgoing
 from turnlog.nats_options import NatsOptions
 
-_SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*Nats-Last-Sequence: (\d+)", re.DOTALL)
+_SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*?Nats-Last-Sequence: (\d+)", re.DOTALL)
 # Headers count towards the broker's limit, and it drops a client that goes past it.
 _HEADER_ROOM = 8192
 # Whatever the broker allows, a message has to fit in one of a cursor's pulls.
@@ -99,10 +98,12 @@ class ConversationLog:
                 # Any record after the tombstone brings the eraser back.
                 await self.append_frames(Frames(0, clock.now(), 0, 0, b""))
 
+    def _fits(self, body: bytes) -> bool:
+        return len(body) < min(self._log.broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM
+
     async def _pack(self, record: Record, inert: bool = False) -> bytes:
-        broker = self._log.broker
         fields, body = codec.encode(record, inert=inert)
-        if len(body) < min(broker.nc.max_payload, _MAX_INLINE) - _HEADER_ROOM:
+        if self._fits(body):
             return codec.pack(fields, body)
         name = f"{self._tokens}.{secrets.token_hex(12)}"
         await self._store(name, body)
@@ -113,20 +114,18 @@ class ConversationLog:
 
         None means that they are not. After Unavailable the record may have been stored.
         """
-        header = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
-        answer = await self._log.broker.request(
-            self._facts, await self._pack(record, inert), header
-        )
+        packed = await self._pack(record, inert)
+        answer = await self._log.broker.request(self._facts, packed, following(expected))
         if answer.get("error", {}).get("err_code") in WRONG_SEQUENCE:
             return None
         return int(checked(answer)["seq"])
 
-    async def send_frames(self, record: Frames) -> None:
-        """Ask for no acknowledgement: the republished record is one."""
-        try:
-            await self._log.broker.nc.publish(self._frames, await self._pack(record))
-        except nats.errors.Error as error:
-            raise Unavailable(f"NATS took no frames: {error}") from error
+    def send_frames(self, record: Frames) -> bool:
+        """Ask for no acknowledgement: the republished record is one. False if it is too large."""
+        if fits := self._fits(record.data):
+            packed = codec.pack(*codec.encode(record))
+            self._log.broker.nc.put(outgoing(self._frames.encode(), packed))
+        return fits
 
     async def append_frames(self, *records: Frames) -> None:
         """Store them in order, and wait until they are."""

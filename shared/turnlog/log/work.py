@@ -18,14 +18,14 @@ from typing import NamedTuple, get_args
 
 import nats.errors
 import structlog
-from nats.aio.msg import Msg
 
 from turnlog.core.address import Address
 from turnlog.core.events import Fact, Facts
 from turnlog.errors import Unavailable
 from turnlog.log import codec, streams
 from turnlog.log.broker import SECOND, checked
-from turnlog.log.cursor import position
+from turnlog.log.cursor import EXPIRED, position
+from turnlog.log.direct import message
 from turnlog.log.log import Log
 from turnlog.tasks import end
 
@@ -67,7 +67,8 @@ class WorkFeed:
         self._inboxes = [self._nc.new_inbox() for _ in range(log.partitions)]
         self._credit = [0] * log.partitions
         self._missing = set(range(log.partitions))
-        self._held: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
+        # Each with the subject that takes its acknowledgement.
+        self._held: dict[str, tuple[bytes, asyncio.Task[None]]] = {}
         self._tenants = Counter[str]()
         self._put_off_until: dict[str, float] = {}
         self.draining = False
@@ -75,10 +76,11 @@ class WorkFeed:
 
     @contextlib.asynccontextmanager
     async def serving(self, handler: Handler) -> AsyncIterator[None]:
-        subscriptions = [await self._nc.subscribe(self._subject(self.worker), cb=self._answer)]
+        subscribe = self._log.broker.subscribe
+        subscriptions = [await subscribe(self._subject(self.worker), self._answer)]
         for partition, inbox in enumerate(self._inboxes):
             receive = functools.partial(self._receive, handler, partition)
-            subscriptions.append(await self._nc.subscribe(inbox, cb=receive))
+            subscriptions.append(await subscribe(inbox, receive))
         await self._renew()
         keeper = asyncio.create_task(self._keep())
         try:
@@ -99,21 +101,21 @@ class WorkFeed:
     async def _keep(self) -> None:
         while True:
             await asyncio.sleep(min(self._lease / 6, _PULL_SECONDS * 0.9))
-            with contextlib.suppress(Unavailable, nats.errors.Error):
+            with contextlib.suppress(Unavailable):
                 await self._renew()
 
     async def _renew(self) -> None:
         """Keep held deliveries, and replace the pull requests, which a restart would have lost."""
         if not self._nc.is_connected:
             return
-        for msg, _ in list(self._held.values()):
-            await self._reply(msg, b"+WPI")
+        for reply, _ in self._held.values():
+            self._reply(reply, b"+WPI")
         for partition in range(self._log.partitions):
             if partition in self._missing:
                 await self._ensure_consumer(partition)
                 self._missing.discard(partition)
             self._credit[partition] = 0
-            await self._pull(partition)
+            self._pull(partition)
 
     async def _ensure_consumer(self, partition: int) -> None:
         stream = streams.name(partition)
@@ -129,40 +131,50 @@ class WorkFeed:
         operation = f"CONSUMER.DURABLE.CREATE.{stream}.{self._role}"
         checked(await self._log.broker.api(operation, stream_name=stream, config=config))
 
-    async def _pull(self, partition: int) -> None:
+    def _pull(self, partition: int) -> None:
         batch = min(_BATCH, (self._slots - len(self._held)) // self._log.partitions)
         if self.draining or batch <= 0 or self._credit[partition] > batch // 2:
             return
         self._credit[partition] += batch
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{streams.name(partition)}.{self._role}"
         pull = b'{"batch":%d,"expires":%d}' % (batch, _PULL_SECONDS * SECOND)
-        await self._nc.publish(subject, pull, self._inboxes[partition])
+        self._nc.put(message(subject.encode(), pull, self._inboxes[partition].encode()))
 
-    async def _receive(self, handler: Handler, partition: int, msg: Msg) -> None:
-        if not msg.reply:
-            if (msg.headers or {}).get("Status") != "408":
+    def _receive(
+        self,
+        handler: Handler,
+        partition: int,
+        subject: bytes,
+        reply: bytes,
+        data: bytes,
+        headers: bytes | None,
+    ) -> None:
+        if not reply:
+            if not (headers or b"").startswith(EXPIRED):
                 self._missing.add(partition)
             return
         self._credit[partition] -= 1
-        if codec.has_work(msg.data, self._role):
-            await self._take(handler, partition, msg)
+        if codec.has_work(data, self._role):
+            self._take(handler, partition, streams.address_of(subject.decode()), reply, data)
         else:
-            await self._reply(msg, b"")
-        await self._pull(partition)
+            self._reply(reply, b"")
+        self._pull(partition)
 
-    async def _take(self, handler: Handler, partition: int, msg: Msg) -> None:
-        address, seq = streams.address_of(msg.subject), position(msg.reply.encode())[0]
+    def _take(
+        self, handler: Handler, partition: int, address: Address, reply: bytes, data: bytes
+    ) -> None:
+        seq = position(reply)[0]
         # A restored log reuses sequences, and never a record's id.
-        key = f"{partition}.{seq}.{codec.facts_id(msg.data)}"
+        key = f"{partition}.{seq}.{codec.facts_id(data)}"
         if key in self._held:
             return
         own = self._tenants[address.tenant]
         if self.draining or own >= (self._slots - len(self._held) + own) * _TENANT_SHARE:
-            await self._reply(msg, _nak(self._put_off(address.tenant)))
+            self._reply(reply, _nak(self._put_off(address.tenant)))
             return
         self._tenants[address.tenant] += 1
-        work = self._work(handler, msg, Delivery(address, seq, [], key))
-        self._held[key] = msg, asyncio.create_task(work)
+        work = self._work(handler, reply, data, Delivery(address, seq, [], key))
+        self._held[key] = reply, asyncio.create_task(work)
 
     def _put_off(self, tenant: str) -> float:
         now = time.monotonic()
@@ -170,11 +182,11 @@ class WorkFeed:
         self._put_off_until[tenant] = until
         return until - now
 
-    async def _work(self, handler: Handler, msg: Msg, delivery: Delivery) -> None:
+    async def _work(self, handler: Handler, reply: bytes, data: bytes, delivery: Delivery) -> None:
         address, connection = delivery.address, self._nc.stats["reconnects"]
         verdict: bytes | None = _nak(0)
         try:
-            record = await self._log.record(delivery.seq, msg.data)
+            record = await self._log.record(delivery.seq, data)
             facts = record.facts if isinstance(record, Facts) else ()
             delivery.facts.extend(fact for fact in facts if codec.role_for(fact) == self._role)
             verdict = b"" if await handler(delivery) else None
@@ -192,18 +204,18 @@ class WorkFeed:
                 del self._tenants[address.tenant]
             # After a reconnect the sequence may be another record's. Ours will come again.
             if verdict is not None and connection == self._nc.stats["reconnects"]:
-                await self._reply(msg, verdict)
+                self._reply(reply, verdict)
 
-    async def _reply(self, msg: Msg, verdict: bytes) -> None:
+    def _reply(self, reply: bytes, verdict: bytes) -> None:
         # A lost reply only means one more delivery.
-        with contextlib.suppress(nats.errors.Error):
-            await self._nc.publish(msg.reply, verdict)
+        self._nc.put(message(reply, verdict))
 
     def _subject(self, worker: str) -> str:
         return f"turnlog.workers.{self._role}.{worker}"
 
-    async def _answer(self, msg: Msg) -> None:
-        await self._reply(msg, b"held" if msg.data.decode() in self._held else b"")
+    def _answer(self, subject: bytes, reply: bytes, key: bytes, headers: bytes | None) -> None:
+        if reply:
+            self._reply(reply, b"held" if key.decode() in self._held else b"")
 
     async def is_gone(self, claimant: str | None, delivery: Delivery) -> bool:
         """Whether the claimant has let go of the delivery, or stays silent for a whole lease."""
