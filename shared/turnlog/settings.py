@@ -13,10 +13,13 @@ from turnlog.oidc import Oidc
 # How long a starting service waits for a server that is itself starting.
 START_PATIENCE = 5.0
 CHANGES_DAYS = 7.0
+_ADDRESS = re.compile(r"([\w+]+://)?(?:[^?]*@)?([\w.:,\[\]%/-]*)(?:\?[^@]*)?")
 
 
 def without_credentials(url: str) -> str:
-    return re.sub(r"//[^,]*@|\?.*", lambda found: "//" if "@" in found[0] else "", url)
+    """Only what is surely an address. A malformed URL can have its password anywhere."""
+    found = (_ADDRESS.fullmatch(each.strip()) for each in re.split(r",(?=\s*\w+://)", url))
+    return ",".join("".join(each.groups("")) if each else "a malformed URL" for each in found)
 
 
 def required(name: str, environ: Mapping[str, str] = os.environ) -> str:

@@ -17,7 +17,7 @@ from turnlog.log import bookmarks, changes, streams
 from turnlog.log.broker import Broker, checked
 from turnlog.log.log import Log
 from turnlog.nats_options import NatsOptions
-from turnlog.settings import Settings
+from turnlog.settings import Settings, without_credentials
 from turnlog.store.database import Database
 from turnlog.testing import Reply
 from turnlog_services import runtime
@@ -263,3 +263,32 @@ async def test_a_server_at_its_limit_and_trial_writes_that_leave_nothing(turnlog
                 pass
         found = await trouble(turnlog.servers, TURNLOG_NATS_URL=node.url)
     assert "insufficient resources" in found["fault", "space"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://u:hunter,hunter@{}/x",
+        "postgresql://u:hunter/hunter@{}/x",
+        "postgresql://u:hunter?hunter@{}/x",
+        "postgresql://u:hunter#hunter@{}/x",
+        "postgresql://{}/x?user=u&password=hunter@hunter",
+        "postgresql://u:hunter@127.0.0.1:99999/x",
+        "u:hunter@{}/x",
+        "host=127.0.0.1 password=hunter",
+    ],
+)
+async def test_no_url_shows_its_password(turnlog_servers, url):
+    url = url.format(f"127.0.0.1:{turnlog_servers.postgres.port}")
+    found = await trouble(turnlog_servers, TURNLOG_DATABASE_URL=url)
+    assert "TURNLOG_DATABASE_URL" in found["fault", "postgres"] and "hunter" not in str(found)
+
+
+def test_nor_does_a_list_of_nodes():
+    assert without_credentials("nats://u:a,b@h:1, tls://token@i:2") == "nats://h:1,tls://i:2"
+    assert without_credentials("u:hunter@h:1") == "h:1"
+
+
+@pytest.mark.parametrize(("version", "warned"), [("2.10.27", True), ("2.15.1", False)])
+def test_a_cluster_that_a_full_disk_can_empty(version, warned):
+    assert bool(jetstream.check_forgetting(version)) == warned

@@ -83,6 +83,8 @@ class Examination:
             self.findings.append(jetstream.check_server(broker))
         else:
             self.findings += await asyncio.gather(*(_node(each, broker.options) for each in urls))
+        if broker.in_cluster:
+            self.findings += jetstream.check_forgetting(broker.nc._server_info["version"])
 
     async def _streams(self, broker: Broker) -> Log | None:
         found = await jetstream.read_streams(broker)

@@ -13,6 +13,7 @@ from turnlog_services.doctor.findings import Finding
 OLDEST = (2, 9, 0)
 # 2.9 can let two writers win, and 2.10.20 to 2.10.22 can erase a stream in a crash.
 OLDEST_IN_CLUSTER = (2, 10, 23)
+_KEEPS_STREAMS = (2, 15)
 _NEARLY_FULL, _FULL = 0.9, 0.99
 _ANEW = (
     "NATS cannot change this in place. Stop the services, copy out any records, "
@@ -24,9 +25,22 @@ _EXPIRING = (changes.STREAM, f"OBJ_{changes.OBJECTS}")
 Info = dict[str, Any]
 
 
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def check_forgetting(version: str) -> list[Finding]:
+    """For a cluster."""
+    if _numbers(version) >= _KEEPS_STREAMS:
+        return []
+    message = f"A cluster of NATS {version} may lose records if it runs out of room."
+    fix = f"Run NATS {'.'.join(map(str, _KEEPS_STREAMS))} or later."
+    return [Finding("warning", "durability", message, fix)]
+
+
 def check_version(version: str, *, in_cluster: bool) -> Finding:
     oldest = OLDEST_IN_CLUSTER if in_cluster else OLDEST
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) >= oldest:
+    if _numbers(version) >= oldest:
         return Finding(
             "ok", "nats", f"NATS {version}, {'in a cluster' if in_cluster else 'alone'}."
         )

@@ -27,8 +27,11 @@ TIMEOUT = 2.0
 SECOND = 1_000_000_000
 # Its error codes. A failed compare-and-swap has one on a single server, and another on a cluster.
 NO_MESSAGE, NO_STREAM, WRONG_SEQUENCE = 10037, 10059, (10071, 10164)
-# How NATS says that a stream, an account or a server has reached its limit.
-_FULL = re.compile(r"maximum (bytes|messages) exceeded|insufficient resources|resource limits")
+# How NATS says that a stream, an account or a server has reached its limit, or a disk is full.
+_FULL = re.compile(
+    r"maximum (bytes|messages) exceeded|insufficient resources|resource limits"
+    r"|no space left on device"
+)
 _API, _NOBODY = "$JS.API.", b"NATS/1.0 503"
 
 

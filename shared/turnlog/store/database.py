@@ -66,13 +66,19 @@ async def _patiently(url: str, step: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await step()
-        except (*_AWAY, asyncpg.PostgresError, asyncpg.InterfaceError, ValueError) as error:
+        except (*_AWAY, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             if not isinstance(error, _AWAY) or time.monotonic() > deadline:
                 raise TurnlogError(
                     f"Cannot use Postgres at {without_credentials(url)} (TURNLOG_DATABASE_URL): "
                     f"{str(error.__cause__ or error) or 'no answer'}"
                 ) from error
             await asyncio.sleep(0.2)
+        except (ValueError, OverflowError):
+            # The parser's own message quotes the piece that it stumbled on, often the password.
+            raise TurnlogError(
+                "TURNLOG_DATABASE_URL is not like postgresql://user:password@host:5432/database. "
+                "Percent-encode any punctuation in the password."
+            ) from None
 
 
 @contextlib.asynccontextmanager
