@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import io
 import json
 
@@ -9,6 +10,7 @@ import aiohttp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from yarl import URL
 
 from tests.erasure.remains import pdf
 from turnlog import Agent, Approval, tool
@@ -16,6 +18,7 @@ from turnlog.core import runs, sizes
 from turnlog.errors import Conflict, NotFound, TooMany
 from turnlog.log import objects, streams
 from turnlog.testing import Call, Reply, Wait
+from turnlog_services.gateway.heads import MAX_HEAD_BYTES
 
 MIB = 1 << 20
 
@@ -103,6 +106,17 @@ async def test_a_wide_body_is_refused_on_every_way_in_and_a_text_is_not_one(post
         status, said = await post(path, wide)
         assert (status, "JSON values" in said) == (422, True), path
     assert (await post("messages", message(text='[{",\\' * MIB)))[0] == 202
+
+
+async def test_headers_without_end_are_refused_and_the_longest_are_taken(shared_app):
+    url, start = URL(shared_app.url), b"GET /healthz HTTP/1.1\r\nhost: h\r\nx: "
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    with contextlib.closing(writer):
+        for _ in range(2):
+            writer.write(start.ljust(MAX_HEAD_BYTES - 4, b"x") + b"\r\n\r\n")
+            assert (await reader.readuntil(b"}")).startswith(b"HTTP/1.1 200")
+        writer.write(start.ljust(MAX_HEAD_BYTES + 1, b"x"))
+        assert (await asyncio.wait_for(reader.read(), 20)).startswith(b"HTTP/1.1 431")
 
 
 TEXTS = st.text('\\",[]{}: é', max_size=6)

@@ -15,7 +15,7 @@ from turnlog.live import frames
 from turnlog.oidc import Oidc
 from turnlog.settings import Settings
 from turnlog_services.dispatcher import attempt
-from turnlog_services.gateway import copies, http, unsent
+from turnlog_services.gateway import copies, heads, http, unsent
 
 DOCS = Path(__file__).parents[2] / "docs"
 SERVERS = {"TURNLOG_NATS_URL": "unused", "TURNLOG_DATABASE_URL": "unused"}
@@ -31,6 +31,7 @@ def test_the_table_has_the_codes_figures():
     defaults = Settings.from_env(SERVERS)
     units = {"": 1, "Ki": 1 << 10, "Mi": 1 << 20}
     assert {what: int(n.replace(",", "")) * units[unit] for what, n, unit, _ in ROWS} == {
+        "URL and headers of a request, the proxy's too": heads.MAX_HEAD_BYTES,
         "Body of a message or a result": http.MAX_UPLOAD_BYTES,
         "Body of an import": copies.MAX_IMPORT_BYTES,
         "Any other body": http.MAX_BODY_BYTES,

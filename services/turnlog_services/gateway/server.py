@@ -17,6 +17,7 @@ from litestar.openapi.spec import Components, SecurityScheme
 from turnlog.tasks import end
 from turnlog_services.console.routes import console
 from turnlog_services.gateway import probes, routes
+from turnlog_services.gateway.heads import LimitedHeads
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
 from turnlog_services.metrics import Metrics
 from turnlog_services.proxy.recorder import Recorder
@@ -69,7 +70,7 @@ async def serving(
     proxy = Proxy(app, settings, gateway.identity.authenticate, recorder) if api else None
     config = uvicorn.Config(
         proxy or app,
-        http="httptools",
+        http=LimitedHeads,
         ws="none",
         lifespan="off",
         log_config=None,
