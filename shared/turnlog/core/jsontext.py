@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 MAX_DEPTH = 100
+_NESTING = frozenset({dict, list})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
@@ -45,7 +46,24 @@ def loads(text: str | bytes) -> Any:
         value = msgspec.json.decode(data)
     except RecursionError:
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep") from None
-    return clean(value) if data.count(b"[") + data.count(b"{") > MAX_DEPTH else value
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    """Level by level, which is several times as fast as `clean` and copies nothing."""
+    level = [value] if type(value) in _NESTING else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for each in level
+            for item in (each.values() if type(each) is dict else each)
+            if type(item) in _NESTING
+        ]
+        if not level:
+            return
+    raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")
 
 
 def dumps(value: Any) -> str:
