@@ -18,6 +18,7 @@ from turnlog.live.conversations import Conversations
 from turnlog.live.guard import log_has
 from turnlog.log import codec, objects, streams
 from turnlog.store import projection
+from turnlog_services.proxy import lull, recorder
 
 AGENTS = remains.AGENTS
 
@@ -110,6 +111,28 @@ async def test_the_id_is_never_used_again(app, word, turnlog_servers):
     assert len(await log_of(app, "taken").read()) == 1
     await until(lambda: is_nowhere(app, turnlog_servers, word))
     assert stream.kinds(await stream.read(app, "taken")) == ["conversation.erased"]
+
+
+async def proxied(app, id, word, **more):
+    headers = {"x-turnlog-token": app.token("user"), "x-turnlog-conversation": id, "x-api-key": "k"}
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": f"a {word}"}]}
+    url = f"{app.url}/proxy/anthropic/v1/messages"
+    async with aiohttp.request("POST", url, json=body | more, headers=headers) as response:
+        assert (response.status, word in await response.text()) == (200, True)
+
+
+async def test_what_the_proxy_has_yet_to_record_is_erased(app, word, turnlog_servers, monkeypatch):
+    monkeypatch.setattr(lull, "GAP_SECONDS", 0.5)
+    await proxied(app, "just-now", word)
+    await app.user.erase("just-now")
+    await until(lambda: is_nowhere(app, turnlog_servers, word))
+
+
+async def test_the_proxy_passes_on_too_many_values_and_records_none(app, word, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_VALUES", 50)
+    await proxied(app, "wide", word, stop_sequences=["x"] * 50)
+    with pytest.raises(NotFound):
+        await app.user.erase("wide")
 
 
 async def test_who_may_erase(app):

@@ -19,7 +19,7 @@ async def erase_form(request: ApiRequest, id: Id, tenant: Text = None) -> Page:
 
 @post("/c/{id:str}/erase", status_code=204)
 async def confirm(request: ApiRequest, id: Id, tenant: Text = None) -> None:
-    await erase(request.api, request.user, await request.address(id, tenant))
+    await erase(request.gateway, request.user, await request.address(id, tenant))
 
 
 HANDLERS = [erase_form, confirm]

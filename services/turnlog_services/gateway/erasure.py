@@ -17,7 +17,7 @@ from turnlog.core.events import User
 from turnlog.errors import Unavailable
 from turnlog.store import erasures, projection
 from turnlog_services.gateway.api import Api
-from turnlog_services.gateway.http import ApiRequest
+from turnlog_services.gateway.http import ApiRequest, Gateway
 
 _WRITER = "gateway"
 WAIT_SECONDS = 10.0
@@ -37,8 +37,19 @@ async def fork_deciders(api: Api, user: User, address: Address) -> set[str]:
     return await erasures.fork_deciders(api.database, address)
 
 
-async def erase(api: Api, user: User, address: Address) -> None:
+async def _until_begun(gateway: Gateway, address: Address) -> None:
+    """The proxy records after it has answered, and a 404 would say that there is nothing."""
+    log = gateway.api.log.of(address)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(WAIT_SECONDS):
+            while gateway.recorder.is_recording(address) and not await log.last_seq():
+                await asyncio.sleep(0.05)
+
+
+async def erase(gateway: Gateway, user: User, address: Address) -> None:
     """Append the tombstone, unless it is there."""
+    await _until_begun(gateway, address)
+    api = gateway.api
     command = partial(erasure.erase, user=user, in_forks=await fork_deciders(api, user, address))
     async with api.conversations.hold(address) as replica:
         try:
@@ -75,7 +86,7 @@ async def erase_conversation(
 ) -> Response[Erasing | None]:
     """Erase it and its forks, for good. Its user may, unless it holds another person's decision."""
     address = await request.address(id, tenant)
-    await erase(request.api, request.user, address)
+    await erase(request.gateway, request.user, address)
     if await _is_done_soon(request.api, address):
         return Response(None, status_code=204)
     return Response(Erasing(id), status_code=202)

@@ -26,6 +26,7 @@ from turnlog.tokens import Credential
 from turnlog_services.gateway.api import Api
 from turnlog_services.gateway.identity import Identity
 from turnlog_services.gateway.streams import Streams
+from turnlog_services.proxy.recorder import Recorder
 
 logger = structlog.get_logger()
 
@@ -47,6 +48,7 @@ class Gateway:
     def __init__(self, api: Api, settings: Settings) -> None:
         self.api, self.settings, self.streams = api, settings, Streams()
         self.identity = Identity(settings)
+        self.recorder = Recorder(api.conversations, settings)
         self.ready = True
 
     def admit(self, connection: ASGIConnection[Any, Any, Any, Any], credential: Credential) -> None:

@@ -20,7 +20,6 @@ from turnlog_services.gateway import probes, routes
 from turnlog_services.gateway.heads import LimitedHeads
 from turnlog_services.gateway.http import MAX_BODY_BYTES, ApiRequest, Gateway, problem
 from turnlog_services.metrics import Metrics
-from turnlog_services.proxy.recorder import Recorder
 from turnlog_services.proxy.relay import Proxy
 
 _CORS_HEADERS = ["authorization", "content-type", "last-event-id", "traceparent", "user-agent"]
@@ -66,8 +65,7 @@ async def serving(
     gateway: Gateway, metrics: Metrics, listener: socket.socket, *, api: bool
 ) -> AsyncIterator[None]:
     app, settings = application(gateway, metrics, api=api), gateway.settings
-    recorder = Recorder(gateway.api.conversations, settings)
-    proxy = Proxy(app, settings, gateway.identity.authenticate, recorder) if api else None
+    proxy = Proxy(app, settings, gateway.identity.authenticate, gateway.recorder) if api else None
     config = uvicorn.Config(
         proxy or app,
         http=LimitedHeads,

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 import structlog
 
 from turnlog.core.address import Address
-from turnlog.errors import TurnlogError
+from turnlog.core.sizes import has_more_values
+from turnlog.errors import Invalid, TurnlogError
 from turnlog.live.conversations import Conversations
 from turnlog.live.pacer import Pacer
 from turnlog.settings import Settings
@@ -22,6 +23,7 @@ from turnlog_services.proxy.tape import MAX_WAITING_BYTES, Room, Tape
 
 logger = structlog.get_logger()
 
+MAX_VALUES = 2 << 20
 _CLOSING_SECONDS = 3
 
 
@@ -44,6 +46,9 @@ class Recorder:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return tape
+
+    def is_recording(self, address: Address) -> bool:
+        return any(each == address for each, _ in self._last)
 
     async def close(self) -> None:
         """A backlog is written for as long as it gets shorter."""
@@ -72,6 +77,8 @@ class Recorder:
 
     async def _write(self, caller: Caller, tape: Tape) -> None:
         body = await tape.request()
+        if len(body) >= MAX_VALUES and await asyncio.to_thread(has_more_values, body, MAX_VALUES):
+            raise Invalid(f"The request holds more than the limit of {MAX_VALUES} JSON values.")
         async with self._conversations.hold(caller.address) as replica:
             turn = await Asking(replica, caller, body, self._worker, self._settings).write()
             del body
