@@ -16,8 +16,9 @@ from tests.erasure.remains import pdf
 from turnlog import Agent, Approval, tool
 from turnlog.core import runs, sizes
 from turnlog.errors import Conflict, NotFound, TooMany
+from turnlog.live import frames
 from turnlog.log import objects, streams
-from turnlog.testing import Call, Reply, Wait
+from turnlog.testing import Call, Reply, Text, Wait
 from turnlog_services.gateway.heads import MAX_HEAD_BYTES
 
 MIB = 1 << 20
@@ -92,6 +93,15 @@ async def test_the_limit_is_taken_and_one_more_is_refused_by_name(talk, post, na
     assert (status, str(limit) in said) == (refused, True)
     assert await talk.user.view(talk.id) == before
     assert (await post(path, body(limit)))[0] in (200, 202)
+
+
+@pytest.mark.parametrize("limit", ["MAX_FRAME_BYTES", "MAX_TURN_BYTES"])
+async def test_a_providers_response_past_a_limit_fails_the_run_by_name(talk, monkeypatch, limit):
+    monkeypatch.setattr(frames, limit, MIB)
+    talk.script(*(Reply(Text(["x" * size])) for size in (MIB - 5000, 3 * MIB)))
+    await talk.ask()
+    taken, refused = (await talk.ask()).runs
+    assert (taken.status, refused.status, str(MIB) in refused.error) == ("finished", "failed", True)
 
 
 async def test_a_decision_is_as_large_as_nats_allows(post):

@@ -157,6 +157,12 @@ async def test_a_full_log_refuses_new_work_and_loses_nothing(shared_app):
     assert (await app.ask("Again.", "new")).answer == "Done."
 
 
+def test_a_result_is_measured_in_bytes():
+    assert attempt._storable("é" * 499, 1000, [])
+    with pytest.raises(ValueError, match="limit of 1000 bytes"):
+        attempt._storable("é" * 499 + "x", 1000, [])
+
+
 @dataclasses.dataclass
 class Holder:
     text: str
@@ -165,6 +171,6 @@ class Holder:
 @pytest.mark.parametrize("wrap", [str, Holder, lambda t: {"a": [(t,)]}, lambda t: {t: 1}])
 def test_a_huge_result_is_refused_before_it_is_encoded(wrap, monkeypatch):
     assert attempt._storable(wrap("x" * 980), 1000, [])
-    monkeypatch.delattr(attempt.jsontext, "dumps")
+    monkeypatch.delattr(attempt, "msgspec")
     with pytest.raises(ValueError, match="larger than the limit"):
         attempt._storable(wrap("x" * 1001), 1000, [])

@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import Any
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
@@ -49,7 +50,7 @@ def _storable(value: Any, limit: int, attached: list[Attachment]) -> Any:
         # Again, for what a model or a dataclass held.
         if not is_surely_over(value, limit):
             value = jsontext.clean(value)
-            if len(jsontext.dumps(value)) <= limit:
+            if len(msgspec.json.encode(value)) <= limit:
                 return value
     raise ValueError(f"it is larger than the limit of {limit} bytes")
 
@@ -138,6 +139,7 @@ class Attempt:
 
     async def _finish(self, outcome: Outcome) -> Command:
         value, error, ms = outcome
+        kind: type = type(error)
         fact: e.CallSucceeded | e.CallFailed
         if isinstance(error, OutcomeUnknown):
             return partial(self._lose, error=error, ms=ms)
@@ -146,7 +148,11 @@ class Attempt:
                 attached: list[Attachment] = []
                 result = _storable(value, MAX_RESULT_BYTES, attached)
                 fact = e.CallSucceeded(self._call.id, result, ms, files=await self._keep(attached))
+            except Gone:
+                return lambda c, now: []
             except Exception as unstorable:
+                # Not the error itself, whose traceback would keep the result in memory.
+                kind = type(unstorable)
                 ran = "The tool ran to its end, but its result could not be recorded."
                 fact = replace(vetting.failure(self._call.id, unstorable, ran), ms=ms)
         else:
@@ -155,7 +161,7 @@ class Attempt:
                 told += " It may have had part of its effect."
             fact = replace(vetting.failure(self._call.id, error, told), ms=ms)
         if isinstance(fact, e.CallFailed) and fact.detail:
-            logger.error("tool_failed", tool=self._tool.name, error=type(error).__name__)
+            logger.error("tool_failed", tool=self._tool.name, error=kind.__name__)
         transient = isinstance(error, self._tool.options.retry_on)
         return partial(calls.finish, attempt=self._attempt, outcome=fact, transient=transient)
 

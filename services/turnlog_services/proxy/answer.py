@@ -7,7 +7,7 @@ from functools import partial
 from turnlog.core import frames, proxied
 from turnlog.core.assembly import Ending
 from turnlog.errors import TooLarge, Unavailable
-from turnlog.live.frames import MAX_FRAME_BYTES, FrameWriter
+from turnlog.live.frames import MAX_FRAME_BYTES, FrameWriter, too_large
 from turnlog.live.pacer import Pacer
 from turnlog.live.replica import Replica
 from turnlog.providers.failures import CUT, failed, refused
@@ -73,7 +73,7 @@ async def _copy(tape: Tape, writer: FrameWriter) -> Ending | None:
             if tape.status >= 300:
                 error += chunk[: MAX_ERROR_BODY - len(error)]
             elif len(splitter.rest) > MAX_FRAME_BYTES:
-                raise TooLarge("The model provider's response is larger than the limit.")
+                raise too_large()
             else:
                 # Whole frames, since a key may be split between chunks.
                 await add(splitter.feed(chunk))

@@ -21,6 +21,13 @@ MAX_TURN_BYTES = 256 << 20
 _MAX_WAITING = 256 << 10
 
 
+def too_large() -> TooLarge:
+    return TooLarge(
+        f"The model provider's response is larger than the limit of {MAX_TURN_BYTES} bytes, or of "
+        f"{MAX_FRAME_BYTES} in one frame."
+    )
+
+
 class FrameWriter:
     """Its owner calls `on_change` after each change of the replica, and `nudge` now and then."""
 
@@ -44,7 +51,7 @@ class FrameWriter:
     def add(self, chunk: bytes) -> Awaitable[None] | None:
         if len(self._splitter.rest) > MAX_FRAME_BYTES or self.size + len(chunk) > MAX_TURN_BYTES:
             self._splitter.rest.clear()
-            raise TooLarge("The model provider's response is larger than the limit.")
+            raise too_large()
         self._gather(chunk)
         return self._drain() if len(self._waiting) > _MAX_WAITING else None
 
