@@ -236,6 +236,8 @@ async def test_the_console_takes_a_login_proxys_header_and_still_refuses_other_s
     for value in (token, f"Bearer {token}"):
         status, page = await http("GET", "/", headers={LOGIN: value, "cookie": cookie})
         assert (status, b'id="who">ann<' in page) == (200, True)
+        assert b"/sign-out" not in page
+    assert b"/sign-out" in (await http("GET", "/", headers={"cookie": cookie}))[1]
     assert (await http("GET", "/inbox", headers={"x-other": token}))[0] == 401
     actor = {session.ACTOR: re.search(r'data-actor="(\w+)"', page.decode())[1]}
     for headers, status in [

@@ -60,6 +60,7 @@ def _page(request: Request[Any, Any, Any], template: str, status: int, **values:
         user=user,
         operator=operator,
         actor=user and session.actor(user),
+        can_sign_out=not session.from_login_proxy(request),
         path=request.url.path,
         assets=f"/static/{ASSETS_VERSION}",
         modules=[name for name in ASSETS if name.endswith(".js")],
@@ -82,7 +83,7 @@ def refusal(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     """A problem document for the script, and a page for a person."""
     if session.ACTOR in request.headers:
         return problem(request, error)
-    status, detail = describe(error)
+    status, detail = describe(request, error)
     detail = jsontext.clean_text(detail[:2000])
     if status == 401:
         why = None if isinstance(error, session.SignedOut) else detail

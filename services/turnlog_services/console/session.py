@@ -69,7 +69,7 @@ async def require_session(connection: Connection, _: object) -> None:
     ours = connection.headers.get("sec-fetch-site", "same-origin") == "same-origin"
     if not reads and not (claimed and ours):
         raise Forbidden("Only the console's own pages can do this.")
-    brought = _from_login_proxy(connection) or connection.cookies.get(COOKIE)
+    brought = from_login_proxy(connection) or connection.cookies.get(COOKIE)
     if not brought:
         raise SignedOut("You are signed out.")
     credential = await gateway.identity.authenticate(brought)
@@ -81,7 +81,7 @@ async def require_session(connection: Connection, _: object) -> None:
     gateway.admit(connection, credential)
 
 
-def _from_login_proxy(connection: Connection) -> str:
+def from_login_proxy(connection: Connection) -> str:
     name = connection.app.state.gateway.settings.console_token_header
     return re.sub(r"(?i)^bearer +", "", connection.headers.get(name, "").strip()) if name else ""
 

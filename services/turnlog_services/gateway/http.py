@@ -137,14 +137,14 @@ def _explain(error: ValidationException) -> str:
     return f"The request is not valid. {'; '.join(told) or error.detail}."
 
 
-def describe(error: Exception, limit: int = MAX_BODY_BYTES) -> tuple[int, str]:
+def describe(request: Request[Any, Any, Any], error: Exception) -> tuple[int, str]:
     """The status and the words for an error. Those of an unexpected one go to the log alone."""
     if isinstance(error, Refusal):
         return error.status, str(error)
     if isinstance(error, ValidationException):
         return 422, _explain(error)
     if isinstance(error, HTTPException) and error.status_code == 413:
-        return 413, f"The body is larger than the limit of {limit} bytes."
+        return 413, f"The body is larger than the limit of {_body_limit(request)} bytes."
     if isinstance(error, HTTPException) and error.status_code < 500:
         return error.status_code, error.detail
     logger.error("request_failed", exc_info=error)
@@ -166,7 +166,7 @@ def problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes
             _check_raw_id(request)
         except Invalid as cause:
             error = cause
-    status, detail = describe(error, _body_limit(request))
+    status, detail = describe(request, error)
     body = wire.Problem(status, HTTPStatus(status).phrase, jsontext.clean_text(detail[:2000]))
     return Response(
         msgspec.json.encode(body),
