@@ -33,8 +33,8 @@ def _by_partition(name: str, help: str, values: dict[int, float]) -> Metric:
 
 
 def _age(message: Message | None) -> float:
-    at = b"".join(codec.first_line(message.data).split(b" ")[2:3]) if message else b""
-    return max(clock.now() - int(at), 0) / 1000 if at.isdigit() else 0
+    at = codec.time_of(message.data) if message else None
+    return max(clock.now() - at, 0) / 1000 if at else 0
 
 
 class Gauges:

@@ -75,7 +75,7 @@ async def running(
         if "ingest" in only:
             from turnlog_services.ingest.service import Ingest, endpoints_for
 
-            endpoints = endpoints_for(list(app.agents.values()))
+            endpoints = endpoints_for(app)
         if tracing:
             from turnlog_services.traces import collector, identity, service, spans
 

@@ -45,7 +45,7 @@ def test_the_table_has_the_codes_figures():
         "Tools offered with a message": message["tools"].max_length,
         "Comment": msgspec.inspect.type_info(wire.Comment).max_length,
         "JSON depth": jsontext.MAX_DEPTH,
-        "Arguments of a call": vetting.MAX_ARGUMENT_BYTES,
+        "Arguments of a call": vetting.MAX_ARGUMENT_SIZE,
         "Result of a tool": attempt.MAX_RESULT_BYTES,
         "Progress of a tool": attempt.MAX_PROGRESS_BYTES,
         "One frame from a provider": frames.MAX_FRAME_BYTES,

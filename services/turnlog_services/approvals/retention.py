@@ -10,7 +10,6 @@ from turnlog.core.address import Address
 from turnlog.core.erasure import Retention
 from turnlog.errors import Unavailable
 from turnlog.live.conversations import Conversations
-from turnlog.log import streams
 from turnlog.store import erasures, projection
 from turnlog_services.approvals.sweeper import attempt
 
@@ -32,10 +31,7 @@ async def enforce(conversations: Conversations, days: float, audit_days: float |
 async def _until_projected(conversations: Conversations) -> None:
     """Only the rows know of a fork, which goes with its original and may be in any partition."""
     log, database = conversations.sources[:2]
-    ends = {}
-    for partition in range(log.partitions):
-        last = await log.get(partition, last_by_subj=streams.subject(partition, ">"))
-        ends[partition] = last.seq if last else 0
+    ends = {partition: (await log.last(partition)).seq for partition in range(log.partitions)}
     while True:
         reached = {each.partition: each.seq for each in await projection.checkpoints(database)}
         if all(reached.get(partition, 0) >= seq for partition, seq in ends.items()):

@@ -24,7 +24,7 @@ def check_keys(app: App, only: Collection[str]) -> None:
     if "ingest" in only:
         from turnlog_services.ingest.service import endpoints_for
 
-        endpoints_for(list(app.agents.values()))
+        endpoints_for(app)
 
 
 def url_of(listener: socket.socket) -> str:

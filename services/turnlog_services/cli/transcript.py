@@ -96,7 +96,7 @@ class Transcript:
 
     def _print_turn(self, view: View, run: Run, turn: Turn, final: bool) -> bool:
         """Returns whether the turn is done with."""
-        blocks = _blocks_of(view, turn)
+        blocks = view.blocks_of(turn)
         if turn.role == "user":
             for block in blocks if turn.status != "superseded" else ():
                 if isinstance(block, Text):
@@ -174,19 +174,14 @@ class Transcript:
     def _print_card(self, call: Call) -> None:
         line = cards.card(call)
         self._out.line(line, _STYLES.get(call.state, "yellow"))
-        if cards.is_settled(call) and (call.resolutions or not call.may_have_run):
+        if cards.is_settled(call) and not call.in_doubt:
             self._open.pop(place(call), None)
         else:
             self._open[place(call)] = line
 
 
-def _blocks_of(view: View, turn: Turn) -> list[Block]:
-    start, end = (bisect_left(view.blocks, (n, 0), key=place) for n in (turn.turn, turn.turn + 1))
-    return view.blocks[start:end]
-
-
 def waiting_calls(view: View) -> list[Call]:
-    blocks = _blocks_of(view, view.turns[-1]) if view.turns else []
+    blocks = view.blocks_of(view.turns[-1]) if view.turns else []
     return [b for b in blocks if isinstance(b, Call) and b.state == "awaiting_approval"]
 
 

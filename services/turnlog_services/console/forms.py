@@ -1,12 +1,13 @@
 """What people type into forms, as values."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from turnlog.core import jsontext
 from turnlog.errors import Invalid
+from turnlog.store.period import zoned
 from turnlog_services.gateway.http import ApiRequest
 
 F = TypeVar("F", bound=msgspec.Struct)
@@ -21,9 +22,8 @@ def as_filter(asked: dict[str, str], kind: type[F]) -> F:
     wanted: dict[str, Any] = dict(asked)
     for name in asked.keys() & {"since", "until"}:
         try:
-            moment = datetime.fromisoformat(asked[name])
-            wanted[name] = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        except (ValueError, OverflowError):
+            wanted[name] = zoned(datetime.fromisoformat(asked[name]))
+        except ValueError:
             raise Invalid(f"`{name}` must be a time, such as 2026-02-14T09:00.") from None
     try:
         return msgspec.convert(wanted, kind, strict=False)

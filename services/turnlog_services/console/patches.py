@@ -110,7 +110,7 @@ class Patcher:
     def _grow(
         self, transcript: Transcript, delta: view.Delta, pieces: list[Piece], growths: list[Growth]
     ) -> None:
-        blocks = transcript.blocks_of(transcript.turn_of(delta))
+        blocks = transcript.view.blocks_of(transcript.turn_of(delta))
         block, id = next(b for b in blocks if b.index == delta.index), block_id(delta)
         if isinstance(block, view.Call):
             if len(block.args_text) - len(delta.text) <= PREVIEW:

@@ -62,11 +62,6 @@ class Transcript:
         turns = self.view.turns
         return turns[bisect_left(turns, run.run, key=_RUN) : bisect_right(turns, run.run, key=_RUN)]
 
-    def blocks_of(self, turn: view.Turn) -> list[view.Block]:
-        blocks, number = self.view.blocks, turn.turn
-        first = bisect_left(blocks, number, key=_TURN)
-        return blocks[first : bisect_right(blocks, number, first, key=_TURN)]
-
     def turn_of(self, block: view.Block | view.Delta) -> view.Turn:
         return self.view.turns[bisect_left(self.view.turns, block.turn, key=_TURN)]
 
@@ -103,7 +98,7 @@ class Transcript:
         return Piece(turn.run, id, self._draw(block, turn, id, stayed=superseded) if shown else "")
 
     def turn(self, turn: view.Turn) -> Iterator[Piece]:
-        blocks, id = self.blocks_of(turn), f"t{turn.turn}"
+        blocks, id = self.view.blocks_of(turn), f"t{turn.turn}"
         yield from map(self.block, blocks)
         if turn.status == "superseded":
             noted = not _replaced(self.turns_of(self.view.runs[turn.run]))
@@ -117,7 +112,7 @@ class Transcript:
         yield Piece(run.run, id, "" if run.text is None else self._make.queued(run, id))
         turns, id = self.turns_of(run), f"o{run.run}"
         kept = [turn for turn in turns if turn.error is None or turn.status != "superseded"]
-        calls = [b for turn in kept for b in self.blocks_of(turn) if isinstance(b, view.Call)]
+        calls = [b for turn in kept for b in self.view.blocks_of(turn) if isinstance(b, view.Call)]
         if _replaced(turns):
             yield Piece(run.run, id, self._folded(run, id, turns, calls))
         else:
@@ -134,7 +129,7 @@ class Transcript:
             scene,
             turn=turns[-1] if turns else None,
             setbacks=setbacks(calls),
-            doubtful=[call for call in calls if call.may_have_run and not call.resolutions],
+            doubtful=[call for call in calls if call.in_doubt],
             waiting=[c for c in calls if c.state == "awaiting_approval" or c.waits_for],
             last=run is next(self.started, None),
         )
@@ -148,7 +143,7 @@ class Transcript:
         blocks = (
             self._draw(block, turn, f"old-{block_id(block)}")
             for turn in gone
-            for block in self.blocks_of(turn)
+            for block in self.view.blocks_of(turn)
             if not self._stays(block)
         )
         summary = self._summary(run, turns, calls, replace(self.scene, live=False))

@@ -42,7 +42,7 @@ def _storable(value: Any, limit: int, attached: list[Attachment]) -> Any:
         if not isinstance(found, Attachment) or len(attached) == files.MAX_COUNT:
             raise TypeError(f"it holds a {type(found).__name__}, which cannot be stored")
         attached.append(found)
-        return {"attached_file": found.file.name, "media_type": found.file.media_type}
+        return found.file.note
 
     if not is_surely_over(value, limit):
         # Cleaned first too, since Pydantic refuses half a surrogate pair in a key.

@@ -141,5 +141,5 @@ def _app_keys(target: str) -> Finding:
     from turnlog.app.app import App
     from turnlog_services.ingest.service import endpoints_for
 
-    endpoints_for(list(App.load(target).agents.values()))
+    endpoints_for(App.load(target))
     return Finding("ok", "keys", "Every model has a key, or needs none. None was tried.")

@@ -31,7 +31,7 @@ from turnlog.store import projection, queries
 from turnlog.store.period import Period
 from turnlog_services.gateway.allowances import Allowances
 
-_WRITER = "gateway"
+WRITER = "gateway"
 # How long a list waits for the projector to show what this gateway has already seen.
 _PROJECTOR_PATIENCE = 1.0
 
@@ -181,14 +181,14 @@ class Api:
 
     async def cancel(self, user: e.User, address: Address, run: int | None) -> wire.Stopped:
         async with self.conversations.hold(address) as replica:
-            record = await replica.execute(_WRITER, partial(runs.cancel, user=user, run=run))
+            record = await replica.execute(WRITER, partial(runs.cancel, user=user, run=run))
             c = replica.conversation
             run = getattr(record.facts[0], "run", run) if record else run
             run = c.active.run if run is None and c.active else run
             return wire.Stopped(run, None if run is None else c.runs[run].status, c.head.seq)
 
     async def retry(self, user: e.User, address: Address) -> wire.Accepted:
-        record = await self.conversations.execute(address, _WRITER, partial(runs.retry, user=user))
+        record = await self.conversations.execute(address, WRITER, partial(runs.retry, user=user))
         assert record
         return _accepted(record)
 
@@ -254,7 +254,7 @@ class Api:
         self, user: e.User, address: Address, id: str, body: wire.ResolutionBody
     ) -> view.Call:
         command = partial(calls.resolve, user=user, call=id, ran=body.ran, comment=body.comment)
-        await self.conversations.execute(address, _WRITER, command)
+        await self.conversations.execute(address, WRITER, command)
         return await self.call(user, address, id)
 
     async def give_feedback(
@@ -264,7 +264,7 @@ class Api:
             runs.give_feedback, user=user, kind=body.kind, call=body.call, run=body.run
         )
         async with self.conversations.hold(address) as replica:
-            await replica.execute(_WRITER, command)
+            await replica.execute(WRITER, command)
             return wire.Noted(replica.conversation.head.seq)
 
     async def list_conversations(
@@ -334,7 +334,7 @@ async def _execute(replica: Replica, command: Command, attached: _Attached) -> e
         await replica.sync()
         decide(replica.conversation, command, clock.now())
         await replica.log.files.put({file.id: data for file, data in attached})
-    return await replica.execute(_WRITER, command)
+    return await replica.execute(WRITER, command)
 
 
 def _accepted(record: e.Facts) -> wire.Accepted:

@@ -8,7 +8,6 @@ import msgspec
 from litestar import Response, delete
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi.datastructures import ResponseSpec
-from litestar.params import FromPath, FromQuery
 
 from turnlog.core import access, erasure
 from turnlog.core.address import Address
@@ -16,10 +15,9 @@ from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.events import User
 from turnlog.errors import Unavailable
 from turnlog.store import erasures, projection
-from turnlog_services.gateway.api import Api
-from turnlog_services.gateway.http import ApiRequest, Gateway
+from turnlog_services.gateway.api import WRITER, Api
+from turnlog_services.gateway.http import ApiRequest, Gateway, Id, Text
 
-_WRITER = "gateway"
 WAIT_SECONDS = 10.0
 _DONE = ResponseSpec(None, description="It is erased, and overwritten everywhere.")
 
@@ -53,7 +51,7 @@ async def erase(gateway: Gateway, user: User, address: Address) -> None:
     command = partial(erasure.erase, user=user, in_forks=await fork_deciders(api, user, address))
     async with api.conversations.hold(address) as replica:
         try:
-            await replica.execute(_WRITER, command)
+            await replica.execute(WRITER, command)
         except access.Gone:
             erased = replica.conversation.head.erased
             if not (erased and erasure.may_know(erased, user)):
@@ -66,7 +64,7 @@ async def erase(gateway: Gateway, user: User, address: Address) -> None:
             last = Conversation()
             with contextlib.suppress(ValueError):
                 last, _ = await projection.load(api.database, address)
-            await replica.log.bury(_WRITER, erasure.tombstone(last, user.subject))
+            await replica.log.bury(WRITER, erasure.tombstone(last, user.subject))
 
 
 async def _is_done_soon(api: Api, address: Address) -> bool:
@@ -82,7 +80,7 @@ async def _is_done_soon(api: Api, address: Address) -> bool:
 
 @delete("/conversations/{id:str}", status_code=202, responses={204: _DONE})
 async def erase_conversation(
-    request: ApiRequest, id: FromPath[str], tenant: FromQuery[str | None] = None
+    request: ApiRequest, id: Id, tenant: Text = None
 ) -> Response[Erasing | None]:
     """Erase it and its forks, for good. Its user may, unless it holds another person's decision."""
     address = await request.address(id, tenant)

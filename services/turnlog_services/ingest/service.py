@@ -10,11 +10,13 @@ import structlog
 
 from turnlog import clock
 from turnlog.app import vetting
-from turnlog.app.agent import Agent, Model
+from turnlog.app.agent import Model
+from turnlog.app.app import App
 from turnlog.app.host import Host
 from turnlog.core import events as e
 from turnlog.core import jsontext, runs
 from turnlog.core.assembly import Ending
+from turnlog.core.calls import to_answer
 from turnlog.core.conversation import Conversation
 from turnlog.errors import Invalid, TurnlogError
 from turnlog.live.conversations import Conversations
@@ -38,10 +40,10 @@ _LOST = Ending(
 )
 
 
-def endpoints_for(agents: list[Agent]) -> dict[Model, Endpoint]:
+def endpoints_for(app: App) -> dict[Model, Endpoint]:
     """Raises at once for a missing key, rather than in someone's conversation."""
     endpoints = {}
-    for agent in agents:
+    for agent in app.agents.values():
         for model in filter(None, (*agent.models.values(), agent.fallback)):
             try:
                 endpoints[model] = Endpoint(
@@ -160,13 +162,8 @@ class Ingest:
             logger.warning("turn_failed", error=ending.error)
         else:
             whole = ending.status == "complete" and ending.runnable
-            for call in c.calls_of(turn):
-                if call.executor != "provider" and not call.void:
-                    proposals.append(
-                        await vetting.vet(
-                            self._host, claim.agent, address, c.runs[turn.run], call, whole=whole
-                        )
-                    )
+            vet = partial(vetting.vet, self._host, claim.agent, address, c.runs[turn.run])
+            proposals = [await vet(call, whole=whole) for call in to_answer(c.blocks_of(turn))]
         command = partial(
             runs.end_turn,
             turn=number,

@@ -22,7 +22,7 @@ from turnlog.core.items import Call, Run
 from turnlog.core.request import last_request
 from turnlog.errors import Conflict, Invalid, ToolError
 
-MAX_ARGUMENT_BYTES = 16 << 20
+MAX_ARGUMENT_SIZE = 16 << 20
 _MAX_DETAIL = 16_000
 
 Runnable = tuple[Tool, dict[str, Any]]
@@ -126,9 +126,9 @@ async def vet(
     """
     args: dict[str, Any] | None = None
     try:
-        if len(text := call.read()) > MAX_ARGUMENT_BYTES:
+        if len(text := call.read()) > MAX_ARGUMENT_SIZE:
             raise Invalid(
-                f"The arguments are longer than the limit of {MAX_ARGUMENT_BYTES} characters."
+                f"The arguments are longer than the limit of {MAX_ARGUMENT_SIZE} characters."
             )
         args = parse_arguments(text, whole=whole)
         if whole and is_front_tool(agent, run, call.name):

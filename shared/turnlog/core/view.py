@@ -141,6 +141,11 @@ class Call(BaseBlock, tag="call"):
     # For operators only.
     detail: str | None
 
+    @property
+    def in_doubt(self) -> bool:
+        """It may have run, and nobody has found out."""
+        return self.may_have_run and not self.resolutions
+
 
 Block = Text | Thinking | Call | Other
 
@@ -200,6 +205,10 @@ class View(Struct):
             elif not isinstance(block, Other):
                 block.text += delta.text
 
+    def blocks_of(self, turn: Turn) -> list[Block]:
+        start, end = (bisect_left(self.blocks, (turn.turn + n, 0), key=place) for n in (0, 1))
+        return self.blocks[start:end]
+
     @property
     def transcript(self) -> list[Block]:
         """The blocks to show: those of superseded turns are left out."""
@@ -216,5 +225,4 @@ class View(Struct):
         last = self.turns[-1] if self.turns else None
         if last is None or last.role != "assistant" or last.status == "superseded":
             return ""
-        first = bisect_left(self.blocks, (last.turn, 0), key=place)
-        return "".join(block.text for block in self.blocks[first:] if isinstance(block, Text))
+        return "".join(block.text for block in self.blocks_of(last) if isinstance(block, Text))

@@ -67,6 +67,11 @@ def facts_id(message: bytes) -> str:
     return b"".join(first_line(message).split(b" ")[3:4]).decode(errors="replace")
 
 
+def time_of(message: bytes) -> int | None:
+    at = b"".join(first_line(message).split(b" ")[2:3])
+    return int(at) if at.isdigit() else None
+
+
 def object_name(message: bytes) -> str | None:
     if message.startswith(b"1 - ") or not message.startswith(VERSION + b" "):
         return None

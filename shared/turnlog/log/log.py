@@ -52,6 +52,11 @@ class Log:
         message = checked(answer)["message"]
         return Message(message["seq"], message["subject"], b64decode(message.get("data", "")))
 
+    async def last(self, partition: int) -> Message:
+        """The last that is still there, or one at sequence 0."""
+        found = await self.get(partition, last_by_subj=streams.subject(partition, ">"))
+        return found or Message(0, "", b"")
+
     async def last_seq(self, partition: int) -> int:
         info = await self.broker.api(f"STREAM.INFO.{streams.name(partition)}")
         return int(checked(info)["state"]["last_seq"])

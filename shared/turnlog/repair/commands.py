@@ -10,7 +10,6 @@ from turnlog.core.address import Address
 from turnlog.errors import Conflict, NotFound, Unavailable
 from turnlog.live.batch import Batch
 from turnlog.live.guard import log_has
-from turnlog.log import streams
 from turnlog.log.log import Log
 from turnlog.repair import restored
 from turnlog.repair.report import Progress, Report
@@ -83,14 +82,9 @@ async def _checkpoint(job: Job, partition: int) -> Checkpoint:
         return await comparison.checkpoint(connection, partition)
 
 
-async def _end(job: Job, partition: int) -> int:
-    last = await job.log.get(partition, last_by_subj=streams.subject(partition, ">"))
-    return last.seq if last else 0
-
-
 async def _lag(job: Job, partition: int) -> int:
     """How far short of the log's present end the projector stops."""
-    end, seq, moved = await _end(job, partition), -1, 0.0
+    end, seq, moved = (await job.log.last(partition)).seq, -1, 0.0
     while (at := await _checkpoint(job, partition)).seq < end:
         if at.seq != seq:
             seq, moved = at.seq, time.monotonic()
@@ -103,7 +97,7 @@ async def _lag(job: Job, partition: int) -> int:
 
 async def _catch_up(job: Job, partition: int) -> None:
     """Wait for the partition's projector to reach the log's end, or stand in if it has none."""
-    end, holder = await _end(job, partition), f"rebuild-{secrets.token_hex(6)}"
+    end, holder = (await job.log.last(partition)).seq, f"rebuild-{secrets.token_hex(6)}"
     step = f"Projecting partition {partition}"
 
     async def hold() -> Checkpoint | None:

@@ -13,7 +13,7 @@ from turnlog.core.events import CallFailed, Facts
 from turnlog.core.fold import Fold, erased_head
 from turnlog.core.recovery import recover
 from turnlog.errors import Invalid
-from turnlog.log import codec, streams, work
+from turnlog.log import codec, work
 from turnlog.providers import open_reader
 from turnlog.repair.report import Forgotten
 from turnlog.repair.survey import Job, Survey
@@ -40,8 +40,7 @@ async def reconcile(job: Job, partition: int) -> None:
                     await _record_forgotten(survey, name, seq)
                 except (Unfoldable, Invalid, ValueError) as error:
                     logger.error("cannot_recover", conversation=name.conversation, error=str(error))
-        last = await log.get(partition, last_by_subj=streams.subject(partition, ">"))
-        seq, subject, data = last or (0, "", b"")
+        seq, subject, data = await log.last(partition)
         await survey.spool.reach(seq)
         await survey.compare(mend=True, until=seq)
     await work.offer_again(log, partition)

@@ -10,9 +10,7 @@ from turnlog.core.address import Address
 from turnlog.core.conversation import Head
 from turnlog.core.show import moment
 from turnlog.store.database import Connection, Database
-from turnlog.store.rows import TABLES, Erasure, Rows
-
-_decode_head = msgspec.json.Decoder(Head).decode
+from turnlog.store.rows import TABLES, Erasure, Rows, decode_head
 
 _NOTE = """
     insert into turnlog.erasures values ($1, $2, $3, $4, $5, $6, false)
@@ -103,7 +101,7 @@ async def of_partition(
         partition,
         *((after.conversation, after.tenant) if after else ("", "")),
     )
-    return {Address(tenant, id): _decode_head(head) for tenant, id, head in rows}
+    return {Address(tenant, id): decode_head(head) for tenant, id, head in rows}
 
 
 async def reopen(database: Database, partition: int) -> None:
@@ -130,7 +128,7 @@ async def unwiped(
 async def orphans(database: Database, holder: str, limit: int) -> dict[Address, Head]:
     """Forks that have outlived their original, each with the head of that."""
     rows = await database.fetch(_ORPHANS, holder, limit)
-    return {Address(tenant, id): _decode_head(head) for tenant, id, head in rows}
+    return {Address(tenant, id): decode_head(head) for tenant, id, head in rows}
 
 
 async def finish(database: Database, address: Address, seq: int) -> None:

@@ -24,7 +24,7 @@ class Period(Struct, kw_only=True):
     until: datetime | None = None
 
     def __post_init__(self) -> None:
-        self.since, self.until = _zoned(self.since), _zoned(self.until)
+        self.since, self.until = zoned(self.since), zoned(self.until)
         if self.since and self.until and self.since >= self.until:
             raise Invalid("`since` must be earlier than `until`.")
 
@@ -34,7 +34,7 @@ class Period(Struct, kw_only=True):
         return where.add(f"{time} >= ?", self.since).add(f"{time} < ?", self.until)
 
 
-def _zoned(time: datetime | None) -> datetime | None:
+def zoned(time: datetime | None) -> datetime | None:
     try:
         return time and time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
     except OverflowError:

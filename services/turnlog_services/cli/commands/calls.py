@@ -128,7 +128,7 @@ def calls(
 def _state(call: "Call") -> str:
     from turnlog_services.cli.cards import state
 
-    return state(call) + (", may have run" if call.may_have_run and not call.resolutions else "")
+    return state(call) + (", may have run" if call.in_doubt else "")
 
 
 @app.command()
