@@ -11,6 +11,7 @@ from yarl import URL
 
 from tests.runs.talk import PATIENCE, agents, every_format, texts
 from turnlog import Approval, Client, tool
+from turnlog.core.view import View
 from turnlog.errors import Conflict, Unauthorized, Unavailable
 from turnlog.testing import Call, Reply, Text, Wait
 
@@ -96,6 +97,25 @@ async def test_the_client_gets_exactly_what_it_missed_in_the_middle_of_an_event(
     assert (view, line.breaks) == (await talk.user.view(talk.id), 2)
 
 
+@pytest.mark.parametrize("size", [10_000, 100_000])
+async def test_a_viewer_that_stops_reading_holds_up_nobody_and_misses_nothing(talk, size):
+    # Far more than the sockets hold.
+    words, go = [f"{n:<{size}}" for n in range(12_000_000 // size)], asyncio.Event()
+    talk.script(Reply(Wait(go), Text(words, pace=0.001)))
+    await talk.send()
+    view, gains = View(talk.id), []
+    async with contextlib.aclosing(talk.user.updates(talk.id)) as updates:
+        view.apply(await anext(updates))
+        go.set()
+        await talk.wait()
+        while not view.runs[0].ended_at:
+            before = len(view.answer)
+            view.apply(await anext(updates))
+            gains.append(len(view.answer) - before)
+    assert view.answer == "".join(words)
+    assert max(gains) > 2_000_000, "it was never held up"
+
+
 async def test_the_client_gives_up_with_the_cause_once_its_patience_is_over(talk, line):
     talk.script(Reply(Call("pay")), Reply("Done."))
     await talk.ask()
@@ -113,6 +133,18 @@ async def test_a_message_whose_answer_is_lost_is_sent_again_and_runs_once(talk, 
     line.budget = 0
     accepted = await line.client.send(talk.id, talk.agent, "Hi.", when_busy="reject")
     assert (accepted.run, line.breaks, texts(await talk.ended())) == (0, 1, ["Hi.", "Hello."])
+
+
+async def test_only_jetstream_can_acknowledge_a_record(talk):
+    broker = talk.app.conversations.sources.log.broker
+
+    async def answer(message):
+        for said in (b"", b'{"seq":1}', b'{"stream":"S","seq":2}'):
+            await message.respond(said)
+
+    listener = await broker.nc.subscribe("elsewhere", cb=answer)
+    assert (await broker.request("elsewhere", b""))["seq"] == 2
+    await listener.unsubscribe()
 
 
 async def test_a_repeated_id_is_the_same_message_queued_running_or_over(talk):
