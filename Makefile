@@ -77,7 +77,7 @@ chaos: install
 	CHAOS_RUNS=1000 CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/crashes/test_chaos.py
 
 chaos-cluster: install
-	CHAOS_RUNS=$(RUNS) CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/cluster/chaos.py
+	CHAOS_RUNS=$(RUNS) CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/cluster/leaders.py tests/cluster/chaos.py
 
 changes-soak: install
 	CHANGES_RUNS=1000 $(BIN)/pytest -s tests/changes/test_killed_projector.py

@@ -10,10 +10,10 @@ from tests.cluster.nodes import Nodes
 from tests.cluster.program import for_cluster
 from tests.crashes.cluster import until
 from turnlog.errors import Unavailable
-from turnlog.log import objects, streams
+from turnlog.log import changes, objects, streams
 from turnlog.log.log import Log
 
-OBJECTS = objects.stream_of(streams.OBJECTS)
+OBJECTS = streams.of_bucket(streams.OBJECTS)
 
 
 @pytest.fixture
@@ -74,3 +74,19 @@ async def test_a_cut_off_leader_is_not_believed_that_an_object_is_missing(nodes)
             # Sooner than this the others cannot have elected another, let alone stored anything.
             await asyncio.sleep(1)
             await objects.get(log.broker, "t.c.body")
+
+
+async def test_a_change_that_was_only_proposed_does_not_count_as_stored(nodes):
+    node, change = (
+        nodes.leader(),
+        changes.Packed(changes.subject("x", "t", "c").encode(), b"1", b""),
+    )
+    async with Log.open(node.url) as log:
+        await changes.ensure(log.broker, 3600)
+        await nodes.lead(node, changes.STREAM)
+        publisher = changes.Publisher(log.broker)
+        async with publisher.listening():
+            with nodes.cut_off(node):
+                for cause in ("did not answer", "has not stored it"):
+                    with pytest.raises(Unavailable, match=cause):
+                        await publisher.publish([change])

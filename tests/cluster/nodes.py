@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import re
 import secrets
@@ -82,7 +81,8 @@ class Nodes:
     @contextlib.asynccontextmanager
     async def running(cls, folder, program):
         self, password, ports = cls(), secrets.token_hex(8), [free_port() for _ in range(3)]
-        self._relays = {(a, b): Relay(ports[b]) for a, b in itertools.permutations(range(3), 2)}
+        # One of each pair dials. If both do, a node can go deaf as NATS closes the duplicates.
+        self._relays = {(a, b): Relay(ports[b]) for a, b in ((0, 1), (1, 2), (2, 0))}
         with contextlib.ExitStack() as stack:
             for relay in self._relays.values():
                 await relay.start()
@@ -96,7 +96,7 @@ class Nodes:
                     "name": "turnlog",
                     "listen": f"{HOST}:{port}",
                     "advertise": f"{HOST}:{closed.getsockname()[1]}",
-                    "routes": [relay.url for (a, _), relay in self._relays.items() if a == n],
+                    "routes": [self._relays[n, (n + 1) % 3].url],
                 }
                 name = f"n{n}"
                 node = Node(folder / name, program, password, server_name=name, cluster=cluster)

@@ -179,7 +179,8 @@ async def endure(cluster, pick, plan, cause):
     async def every_end_is_announced():
         return ends <= await announced_ends(cluster.servers)
 
-    await until(every_end_is_announced, 30)
+    # A cluster can hold a change back for its window of repeats, which is two minutes.
+    await until(every_end_is_announced, 150)
     return count
 
 

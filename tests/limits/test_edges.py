@@ -17,7 +17,7 @@ from turnlog import Agent, Approval, tool
 from turnlog.core import runs, sizes
 from turnlog.errors import Conflict, NotFound, TooMany
 from turnlog.live import frames
-from turnlog.log import objects, streams
+from turnlog.log import streams
 from turnlog.testing import Call, Reply, Text, Wait
 from turnlog_services.gateway.heads import MAX_HEAD_BYTES
 
@@ -157,7 +157,7 @@ async def test_a_refused_message_or_result_stores_no_file(talk, monkeypatch):
     user = talk.user = talk.app.client("refused")
 
     async def stored():
-        info = await broker.api(f"STREAM.INFO.{objects.stream_of(streams.OBJECTS)}")
+        info = await broker.api(f"STREAM.INFO.{streams.of_bucket(streams.OBJECTS)}")
         return info["state"]["messages"]
 
     monkeypatch.setattr(runs, "MAX_QUEUED", 1)

@@ -97,7 +97,7 @@ class Examination:
         self._announcing = bookmarks.STREAM in found
         count = jetstream.partitions(found[streams.name(0)])
         trouble = [*jetstream.check_settings(found), *jetstream.check_health(broker, found)]
-        due = [*map(streams.name, range(count)), f"OBJ_{streams.OBJECTS}"]
+        due = [*map(streams.name, range(count)), streams.of_bucket(streams.OBJECTS)]
         missing = [name for name in due if name not in found]
         for name in missing:
             fix = "Restore it from a backup, or start a service and run `turnlog rebuild`."

@@ -20,7 +20,7 @@ _ANEW = (
     "remove the stream with `nats stream rm {}`, and turnlog makes it again."
 )
 # These are meant to drop what is old.
-_EXPIRING = (changes.STREAM, f"OBJ_{changes.OBJECTS}")
+_EXPIRING = (changes.STREAM, streams.of_bucket(changes.OBJECTS))
 
 Info = dict[str, Any]
 
@@ -64,7 +64,7 @@ def partitions(first: Info | None) -> int:
 async def read_streams(broker: Broker) -> dict[str, Info]:
     """As the server has them: an old one ignores settings that it does not know."""
     count = partitions(await streams.info(broker, streams.name(0)))
-    others = (f"OBJ_{streams.OBJECTS}", *_EXPIRING, bookmarks.STREAM)
+    others = (streams.of_bucket(streams.OBJECTS), *_EXPIRING, bookmarks.STREAM)
     names = [*map(streams.name, range(count)), *others]
     return {name: info for name in names if (info := await streams.info(broker, name))}
 

@@ -12,7 +12,7 @@ from turnlog.core.conversation import Conversation, Unfoldable
 from turnlog.core.events import CopyStarted, Facts, MessageReceived, Record
 from turnlog.core.fold import Fold, erased_head, is_tombstone
 from turnlog.core.items import Call
-from turnlog.errors import Invalid
+from turnlog.errors import Invalid, Unavailable
 from turnlog.log import codec, streams
 from turnlog.log.changes import Packed, pack
 from turnlog.log.cursor import Message
@@ -158,7 +158,11 @@ class Batch:
             return Followed(address, None, 0)
         fold, stored_seq = self._fold(conversation), conversation.head.seq
         if conversation.open_turn or not (conversation.runs or conversation.head.erased):
-            fold.resume(await self._log.of(address).read(fold.resumes_after, record.seq - 1))
+            own = self._log.of(address)
+            # The record may have come from a follower, and a leader that is behind reads short.
+            if self._log.broker.in_cluster and await own.last_seq() < record.seq:
+                raise Unavailable("The log's leader is behind.")
+            fold.resume(await own.read(fold.resumes_after, record.seq - 1))
         return Followed(address, fold, stored_seq)
 
     def _erase(self, key: str, erasure: Erasure) -> None:

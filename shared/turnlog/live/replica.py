@@ -30,6 +30,7 @@ from turnlog.store.database import Database
 
 # How long a caller waits for NATS to come back.
 PATIENCE = 5.0
+_BEHIND_PAUSES = (0, 0.01, 0.1)
 
 
 class Sources(NamedTuple):
@@ -145,9 +146,22 @@ class Replica:
                 self._offer(record, previous)
 
     async def reach(self, seq: int) -> None:
-        """Catch up if the facts at `seq` are not yet known."""
-        if self.doubtful or self.conversation.head.facts_seq < seq:
+        """Catch up if the facts at `seq` are not yet known.
+
+        In a cluster, a follower can hand out a record that the leader does not show yet.
+        """
+        for pause in _BEHIND_PAUSES:
+            if self._has(seq):
+                return
+            if pause:
+                await asyncio.sleep(pause)
             await self.sync()
+        if not self._has(seq):
+            raise Unavailable("The log's leader is behind.")
+
+    def _has(self, seq: int) -> bool:
+        head = self.conversation.head
+        return not self.doubtful and (head.facts_seq >= seq or bool(head.erased))
 
     async def reach_for_work(self, seq: int) -> None:
         """As `reach`, but a worker must not conclude anything from a log that is in doubt."""

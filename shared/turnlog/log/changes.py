@@ -120,6 +120,9 @@ class Publisher:
         )
         to, _, body = burst[-1]
         answer = await self._broker.request(to.decode(), body, headers[-1], ahead=ahead)
+        if answer.get("duplicate") and not answer["seq"]:
+            # NATS 2.10 calls it a repeat as soon as it has proposed it, which may come to nothing.
+            raise Unavailable(f"{STREAM} knows a change's id, and has not stored it.")
         return answer.get("error")
 
     async def _abridge(self, packed: Packed) -> Packed:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import nats.errors
 
 from turnlog.errors import Unavailable
-from turnlog.log.broker import SECOND, TIMEOUT, Broker, checked
+from turnlog.log.broker import NO_MESSAGE, SECOND, TIMEOUT, Broker, checked
 from turnlog.log.direct import message
 
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
 _RENEW_SECONDS = 0.5
+# How long a replica may withhold what its leader has.
+_STALL_SECONDS = 2.0
 # The status with which a pull ends when its time is up.
 EXPIRED = b"NATS/1.0 408"
 
@@ -46,9 +48,11 @@ class Cursor:
     """Any doubt about order raises Unavailable, and the caller opens a new cursor."""
 
     def __init__(
-        self, broker: Broker, stream: str, consumer: str, pending: int, after: int
+        self, broker: Broker, stream: str, subject: str, consumer: str, pending: int, after: int
     ) -> None:
         self._broker, self._path = broker, f"{stream}.{consumer}"
+        self._stream, self._subject = stream, subject
+        self._quiet_since, self._owed = time.monotonic(), False
         self._inbox, self._after = broker.nc.new_inbox(), after
         self._messages: list[Message] = []
         self._delivered = self._credit = 0
@@ -73,7 +77,7 @@ class Cursor:
             "inactive_threshold": 60 * SECOND,
         }
         created = await _create(broker, stream, config)
-        cursor = cls(broker, stream, created["name"], created["num_pending"], after)
+        cursor = cls(broker, stream, subject, created["name"], created["num_pending"], after)
         subscription = await broker.subscribe(cursor._inbox, cursor._receive)
         broker.on_disconnect[cursor._break] = None
         try:
@@ -120,7 +124,19 @@ class Cursor:
         if self._broken:
             raise Unavailable("A read of the log was interrupted.")
         messages, self._messages = self._messages, []
+        if messages:
+            self._after, self._quiet_since, self._owed = messages[-1].seq, time.monotonic(), False
+        elif self._broker.in_cluster and time.monotonic() > self._quiet_since + _STALL_SECONDS:
+            await self._check_silence()
         return messages
+
+    async def _check_silence(self) -> None:
+        """Our consumer may be on a replica that has stopped following, and still answers pulls."""
+        which = {"seq": self._after + 1, "next_by_subj": self._subject}
+        answer = await self._broker.api(f"STREAM.MSG.GET.{self._stream}", **which)
+        is_more = answer.get("error", {}).get("err_code") != NO_MESSAGE and bool(checked(answer))
+        self._broken |= self._owed and is_more and not self._messages
+        self._quiet_since, self._owed = time.monotonic(), is_more
 
     def _pull(self) -> None:
         """NATS can let a pull expire without a word, so each is followed by another before then."""

@@ -28,7 +28,7 @@ async def wipe(log: Log, address: Address, tombstone: int, until: int) -> None:
     found = await _find(broker, stream, streams.subject(partition, f"{tokens}.*"))
     await _overwrite(broker, stream, [seq for seq, _ in found if tombstone != seq <= until])
     for bucket in (streams.OBJECTS, changes.OBJECTS):
-        stream = objects.stream_of(bucket)
+        stream = streams.of_bucket(bucket)
         chunks = await _find(broker, stream, objects.chunks_subject(bucket, f"{tokens}.>"))
         # The chunks go last, since only they lead to the descriptions.
         for described in {objects.described_at(bucket, subject) for _, subject in chunks}:

@@ -35,10 +35,6 @@ class _Answer(msgspec.Struct):
     error: dict[str, Any] | None = None
 
 
-def stream_of(bucket: str) -> str:
-    return f"OBJ_{bucket}"
-
-
 def chunks_subject(bucket: str, upload: str) -> str:
     return f"$O.{bucket}.C.{upload}"
 
@@ -76,7 +72,7 @@ async def put(broker: Broker, name: str, data: bytes, bucket: str = streams.OBJE
 async def read(store: ObjectStore, name: str) -> bytes:
     """From the stream's leader. The client's consumer could land on a node that is dead."""
     info, chunks, seq = await store.get_info(name), list[bytes](), 0
-    api = f"$JS.API.STREAM.MSG.GET.{stream_of(info.bucket)}"
+    api = f"$JS.API.STREAM.MSG.GET.{streams.of_bucket(info.bucket)}"
     for _ in range(info.chunks or 0):
         which = {"seq": seq + 1, "next_by_subj": chunks_subject(info.bucket, info.nuid)}
         reply = await store._js._nc.request(api, msgspec.json.encode(which), TIMEOUT)
@@ -96,7 +92,9 @@ async def get(broker: Broker, name: str) -> bytes | None:
     if data is None and broker.in_cluster:
         # A missing body sets its conversation aside, and a new or deposed leader can be behind.
         await asyncio.sleep(_CATCH_UP_SECONDS)
-        if not failover.has_majority(await streams.info(broker, stream_of(streams.OBJECTS)) or {}):
+        if not failover.has_majority(
+            await streams.info(broker, streams.of_bucket(streams.OBJECTS)) or {}
+        ):
             raise Unavailable("The object store has no leader.")
         data = await _get(broker, name)
     return data

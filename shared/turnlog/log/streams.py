@@ -27,6 +27,10 @@ def name(partition: int) -> str:
     return f"{PARTITION_PREFIX}{partition}"
 
 
+def of_bucket(bucket: str) -> str:
+    return f"OBJ_{bucket}"
+
+
 def partition_of(address: Address, partitions: int) -> int:
     return partition_by_name(address.tenant, address.conversation, partitions)
 
@@ -122,7 +126,7 @@ async def ensure_bucket(broker: Broker, bucket: str) -> Config:
     """An object store is a stream of this shape."""
     subjects = [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"]
     config = {"discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
-    return await ensure_stream(broker, f"OBJ_{bucket}", {"subjects": subjects, **config})
+    return await ensure_stream(broker, of_bucket(bucket), {"subjects": subjects, **config})
 
 
 async def ensure_stream(broker: Broker, stream: str, config: Config) -> Config:

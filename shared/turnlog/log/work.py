@@ -24,9 +24,10 @@ from turnlog.core.events import Fact, Facts
 from turnlog.errors import Unavailable
 from turnlog.log import codec, streams
 from turnlog.log.broker import SECOND, checked
-from turnlog.log.cursor import EXPIRED, position
+from turnlog.log.cursor import EXPIRED, Message, position
 from turnlog.log.direct import message
 from turnlog.log.log import Log
+from turnlog.log.skipped import Skipped
 from turnlog.tasks import end
 
 logger = structlog.get_logger()
@@ -67,27 +68,29 @@ class WorkFeed:
         self._inboxes = [self._nc.new_inbox() for _ in range(log.partitions)]
         self._credit = [0] * log.partitions
         self._missing = set(range(log.partitions))
-        # Each with the subject that takes its acknowledgement.
+        # Each with the subject that takes its acknowledgement, unless the consumer skipped it.
         self._held: dict[str, tuple[bytes, asyncio.Task[None]]] = {}
         self._tenants = Counter[str]()
         self._put_off_until: dict[str, float] = {}
         self.draining = False
-        log.broker.on_reconnect.append(lambda: self._missing.update(range(log.partitions)))
+        self._skipped = Skipped(log, lease / 2, self._take)
+        log.broker.on_reconnect.append(lambda: self._lose(*range(log.partitions)))
 
     @contextlib.asynccontextmanager
     async def serving(self, handler: Handler) -> AsyncIterator[None]:
-        subscribe = self._log.broker.subscribe
+        self._handler, subscribe = handler, self._log.broker.subscribe
         subscriptions = [await subscribe(self._subject(self.worker), self._answer)]
         for partition, inbox in enumerate(self._inboxes):
-            receive = functools.partial(self._receive, handler, partition)
+            receive = functools.partial(self._receive, partition)
             subscriptions.append(await subscribe(inbox, receive))
-        await self._renew()
-        keeper = asyncio.create_task(self._keep())
+        await streams.patiently(self._log.broker, lambda _: self._restore())
+        jobs = self._renew, self._restore, self._look_back
+        keepers = [asyncio.create_task(self._keep(job)) for job in jobs]
         try:
             yield
         finally:
             self.draining = True
-            await end([keeper, *(task for _, task in self._held.values())])
+            await end([*keepers, *(task for _, task in self._held.values())])
             for subscription in subscriptions:
                 with contextlib.suppress(nats.errors.Error):
                     await subscription.unsubscribe()
@@ -98,24 +101,35 @@ class WorkFeed:
         if self._held:
             await asyncio.wait([task for _, task in self._held.values()], timeout=seconds)
 
-    async def _keep(self) -> None:
+    async def _keep(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(min(self._lease / 6, _PULL_SECONDS * 0.9))
             with contextlib.suppress(Unavailable):
-                await self._renew()
+                await job()
 
     async def _renew(self) -> None:
         """Keep held deliveries, and replace the pull requests, which a restart would have lost."""
-        if not self._nc.is_connected:
-            return
         for reply, _ in self._held.values():
             self._reply(reply, b"+WPI")
         for partition in range(self._log.partitions):
-            if partition in self._missing:
-                await self._ensure_consumer(partition)
-                self._missing.discard(partition)
             self._credit[partition] = 0
             self._pull(partition)
+
+    def _lose(self, *partitions: int) -> None:
+        self._missing.update(partitions)
+        for partition in partitions if self._log.broker.in_cluster else ():
+            self._skipped.doubt(partition, self._skipped.seen[partition])
+
+    async def _restore(self) -> None:
+        """Apart from the renewals, so that a partition without a leader holds up no other."""
+        ensuring = map(self._ensure_consumer, tuple(self._missing))
+        for error in filter(None, await asyncio.gather(*ensuring, return_exceptions=True)):
+            raise error
+
+    async def _look_back(self) -> None:
+        for partition in range(self._log.partitions):
+            if partition not in self._missing and not self.draining:
+                await self._skipped.look(partition)
 
     async def _ensure_consumer(self, partition: int) -> None:
         stream = streams.name(partition)
@@ -129,7 +143,12 @@ class WorkFeed:
             "max_waiting": 10_000,
         }
         operation = f"CONSUMER.DURABLE.CREATE.{stream}.{self._role}"
-        checked(await self._log.broker.api(operation, stream_name=stream, config=config))
+        made = checked(await self._log.broker.api(operation, stream_name=stream, config=config))
+        seen = self._skipped.seen
+        seen[partition] = seen[partition] or made["delivered"]["stream_seq"]
+        self._missing.discard(partition)
+        self._credit[partition] = 0
+        self._pull(partition)
 
     def _pull(self, partition: int) -> None:
         batch = min(_BATCH, (self._slots - len(self._held)) // self._log.partitions)
@@ -141,40 +160,41 @@ class WorkFeed:
         self._nc.put(message(subject.encode(), pull, self._inboxes[partition].encode()))
 
     def _receive(
-        self,
-        handler: Handler,
-        partition: int,
-        subject: bytes,
-        reply: bytes,
-        data: bytes,
-        headers: bytes | None,
+        self, partition: int, subject: bytes, reply: bytes, data: bytes, headers: bytes | None
     ) -> None:
         if not reply:
             if not (headers or b"").startswith(EXPIRED):
-                self._missing.add(partition)
+                self._lose(partition)
             return
         self._credit[partition] -= 1
-        if codec.has_work(data, self._role):
-            self._take(handler, partition, streams.address_of(subject.decode()), reply, data)
-        else:
-            self._reply(reply, b"")
+        seq, seen = position(reply)[0], self._skipped.seen
+        seen[partition] = max(seen[partition], seq)
+        self._take(partition, Message(seq, subject.decode(), data), reply)
         self._pull(partition)
 
-    def _take(
-        self, handler: Handler, partition: int, address: Address, reply: bytes, data: bytes
-    ) -> None:
-        seq = position(reply)[0]
+    def _take(self, partition: int, record: Message, reply: bytes = b"") -> None:
+        if not codec.has_work(record.data, self._role):
+            return self._reply(reply, b"")
+        address, connection = streams.address_of(record.subject), self._nc.stats["reconnects"]
         # A restored log reuses sequences, and never a record's id.
-        key = f"{partition}.{seq}.{codec.facts_id(data)}"
+        key = f"{partition}.{record.seq}.{codec.facts_id(record.data)}"
         if key in self._held:
-            return
+            return None
+
+        def conclude(verdict: bytes) -> None:
+            if verdict and not reply:
+                self._skipped.doubt(partition, record.seq - 1)
+            # After a reconnect the sequence may be another record's. Ours will come again.
+            elif connection == self._nc.stats["reconnects"]:
+                self._reply(reply, verdict)
+
         own = self._tenants[address.tenant]
         if self.draining or own >= (self._slots - len(self._held) + own) * _TENANT_SHARE:
-            self._reply(reply, _nak(self._put_off(address.tenant)))
-            return
+            return conclude(_nak(self._put_off(address.tenant)))
         self._tenants[address.tenant] += 1
-        work = self._work(handler, reply, data, Delivery(address, seq, [], key))
+        work = self._work(Delivery(address, record.seq, [], key), record.data, conclude)
         self._held[key] = reply, asyncio.create_task(work)
+        return None
 
     def _put_off(self, tenant: str) -> float:
         now = time.monotonic()
@@ -182,14 +202,16 @@ class WorkFeed:
         self._put_off_until[tenant] = until
         return until - now
 
-    async def _work(self, handler: Handler, reply: bytes, data: bytes, delivery: Delivery) -> None:
-        address, connection = delivery.address, self._nc.stats["reconnects"]
+    async def _work(
+        self, delivery: Delivery, data: bytes, conclude: Callable[[bytes], None]
+    ) -> None:
+        address = delivery.address
         verdict: bytes | None = _nak(0)
         try:
             record = await self._log.record(delivery.seq, data)
             facts = record.facts if isinstance(record, Facts) else ()
             delivery.facts.extend(fact for fact in facts if codec.role_for(fact) == self._role)
-            verdict = b"" if await handler(delivery) else None
+            verdict = b"" if await self._handler(delivery) else None
         except NotYet as wait:
             verdict = _nak(wait.seconds)
         except Unavailable:
@@ -202,20 +224,19 @@ class WorkFeed:
             self._tenants[address.tenant] -= 1
             if not self._tenants[address.tenant]:
                 del self._tenants[address.tenant]
-            # After a reconnect the sequence may be another record's. Ours will come again.
-            if verdict is not None and connection == self._nc.stats["reconnects"]:
-                self._reply(reply, verdict)
+            if verdict is not None:
+                conclude(verdict)
 
     def _reply(self, reply: bytes, verdict: bytes) -> None:
         # A lost reply only means one more delivery.
-        self._nc.put(message(reply, verdict))
+        if reply:
+            self._nc.put(message(reply, verdict))
 
     def _subject(self, worker: str) -> str:
         return f"turnlog.workers.{self._role}.{worker}"
 
     def _answer(self, subject: bytes, reply: bytes, key: bytes, headers: bytes | None) -> None:
-        if reply:
-            self._reply(reply, b"held" if key.decode() in self._held else b"")
+        self._reply(reply, b"held" if key.decode() in self._held else b"")
 
     async def is_gone(self, claimant: str | None, delivery: Delivery) -> bool:
         """Whether the claimant has let go of the delivery, or stays silent for a whole lease."""

@@ -10,7 +10,7 @@ from turnlog.core.address import Address
 from turnlog.core.conversation import Conversation
 from turnlog.core.items import Block, Call, Run, Turn
 from turnlog.store import erasures
-from turnlog.store.database import Connection, Database
+from turnlog.store.database import Connection, Database, brief_transaction
 from turnlog.store.rows import TABLES, Rows, decode_head
 
 
@@ -122,7 +122,10 @@ async def held_by(database: Database, holder: str) -> dict[int, int]:
 
 
 async def write(connection: Connection, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
-    """Write the rows and move the checkpoint, or do neither if it is no longer at `before`."""
+    """Write the rows and move the checkpoint, or do neither if it is no longer at `before`.
+
+    With erasures or forks, it needs a transaction.
+    """
     move = before.partition, before.seq, before.epoch, after.seq, after.stamp, after.subject
     aside = (
         [address.tenant for address in rows.set_aside],
@@ -130,17 +133,19 @@ async def write(connection: Connection, before: Checkpoint, after: Checkpoint, r
         [why.replace("\0", "") for why in rows.set_aside.values()],
     )
     values = *move, *aside, *rows.tables.values()
-    if not (rows.erased or rows.forks):
-        return bool(await connection.fetch(_COMMIT, *values))
-    async with connection.transaction():
-        if moved := bool(await connection.fetch(_COMMIT, *values)):
-            await erasures.write(connection, before.partition, rows)
-        return moved
+    moved = bool(await connection.fetch(_COMMIT, *values))
+    if moved and (rows.erased or rows.forks):
+        await erasures.write(connection, before.partition, rows)
+    return moved
 
 
 async def commit(database: Database, before: Checkpoint, after: Checkpoint, rows: Rows) -> bool:
     async with database.connection(300) as connection:
-        return await write(connection, before, after, rows)
+        if not (rows.erased or rows.forks):
+            return await write(connection, before, after, rows)
+        # It locks the checkpoint, which a projector that takes over from us will need.
+        async with brief_transaction(connection):
+            return await write(connection, before, after, rows)
 
 
 async def refusal(connection: Connection, rows: Rows) -> str | None:
