@@ -26,7 +26,7 @@ async def test_messages_arrive_whole_and_in_order_wherever_the_bytes_are_cut(sen
     async def pong():
         heard.append("pong")
 
-    client.receivers[7], client._process_pong = lambda *message: heard.append(message), pong
+    client.receivers[b"7"], client._process_pong = lambda *message: heard.append(message), pong
     stream = b"".join(b"PONG\r\n" if each == "pong" else encoded(*each) for each in sent)
     cuts = data.draw(st.lists(st.integers(0, len(stream))))
     for start, end in pairwise([0, *sorted(cuts), len(stream)]):

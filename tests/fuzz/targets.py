@@ -130,7 +130,7 @@ def nats_messages(data):
         headers, found, body = part.rpartition(b"\xfe")
         return b"a.b", b"r.1" * (len(part) % 2), body, b"NATS/1.0" + headers if found else None
 
-    client.receivers[7], client._process_pong = lambda *fields: heard.append(fields), pong
+    client.receivers[b"7"], client._process_pong = lambda *fields: heard.append(fields), pong
     sent = [message(part) if part else "pong" for part in data.split(b"\xff")]
     stream = b"".join(b"PONG\r\n" if each == "pong" else encoded(*each) for each in sent)
     for piece in _pieces(stream):

@@ -30,6 +30,8 @@ _COMMIT_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 1.0
 # Records gather for this long once so many subjects are written in a second, and less at fewer.
 _GATHER_SECONDS, _BUSY_SUBJECTS = 0.06, 50
+# Live streams in the same process get their turn after so many records.
+_SLICE = 12
 
 
 class Projector:
@@ -103,7 +105,7 @@ class Projector:
                 messages = await _take(cursor, _due(batch, committed, rows_since))
                 if not batch.has_rows:
                     rows_since = time.monotonic()
-                await announcer.publish(await batch.add(messages))
+                await announcer.publish(await _add(batch, messages))
                 now = time.monotonic()
                 load.add(messages, now)
                 if now >= _due(batch, committed, rows_since):
@@ -145,6 +147,15 @@ def _due(batch: Batch, committed: float, rows_since: float) -> float:
     if not batch.has_rows:
         return committed + _CHECKPOINT_SECONDS
     return (committed if batch.has_outcome else rows_since) + _COMMIT_SECONDS
+
+
+async def _add(batch: Batch, messages: list[Message]) -> list[changes.Packed]:
+    made = []
+    for start in range(0, len(messages), _SLICE):
+        if start:
+            await asyncio.sleep(0)
+        made += await batch.add(messages[start : start + _SLICE])
+    return made
 
 
 async def _take(cursor: Cursor, until: float) -> list[Message]:

@@ -3,11 +3,13 @@
 import re
 
 _FRAME_END = re.compile(rb"(\n\r?\n|\r\r\n?)")
+# As a number: `in` first tries bytes as one, and makes an error of it, every time.
+_CR = ord("\r")
 
 
 def split(data: bytes) -> list[bytes]:
     """The frames of `data`, each with its blank line. They join to `data` again."""
-    if b"\r" in data:
+    if _CR in data:
         *parts, rest = _FRAME_END.split(data)
         frames = [body + end for body, end in zip(parts[::2], parts[1::2], strict=True)]
     else:

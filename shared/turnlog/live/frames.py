@@ -66,10 +66,11 @@ class FrameWriter:
 
     def _gather(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        due_at, first = self._pacer.due_at(), not self._waiting
+        self._pacer.chunks += 1
+        first = not self._waiting
         self._waiting += self._splitter.feed(chunk)
         if first and self._waiting:
-            self._due_at = due_at if self.count else 0
+            self._due_at = self._pacer.due_at() if self.count else 0
             if self._in_flight is None:
                 self._pacer.schedule(self._send, self._due_at)
 

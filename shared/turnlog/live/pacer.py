@@ -20,16 +20,16 @@ class Pacer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._hold, self.is_holding = 0.0, False
-        self._chunks, self._window = 0, self._loop.time()
+        # Writers count here what they get from providers.
+        self.chunks, self._window = 0, self._loop.time()
         self._due: dict[int, list[Callable[[], None]]] = {}
 
     def due_at(self) -> float:
-        """Count a chunk that has just arrived, and say when to send it."""
+        """When to send what begins to gather now."""
         now = self._loop.time()
-        self._chunks += 1
         if now - self._window > _WINDOW_SECONDS:
-            load = min(self._chunks / (now - self._window) / _FULL_RATE, 1)
-            self._hold, self._chunks, self._window = load * MAX_HOLD_SECONDS, 0, now
+            load = min(self.chunks / (now - self._window) / _FULL_RATE, 1)
+            self._hold, self.chunks, self._window = load * MAX_HOLD_SECONDS, 0, now
             self.is_holding = self._hold >= _TICK_SECONDS
         return now + self._hold
 

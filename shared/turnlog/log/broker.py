@@ -131,7 +131,7 @@ class Broker:
     async def subscribe(self, subject: str, receiver: Receiver) -> Subscription:
         with reaching_nats():
             subscription = await self.nc.subscribe(subject)
-        self.nc.receivers[subscription._id] = receiver
+        self.nc.receivers[b"%d" % subscription._id] = receiver
         return subscription
 
     async def request(

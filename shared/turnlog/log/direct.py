@@ -43,36 +43,40 @@ class _Parser(Parser):
                 return
             data = bytes(rest)
             rest.clear()
-        at, self._wanted, receivers = 0, 0, self.nc.receivers
+        at, size, self._wanted, receivers = 0, len(data), 0, self.nc.receivers
         while (start := data.find(b"\r\n", at) + 2) > 1:
-            verb, *fields = data[at:start].split()
-            if verb not in (b"MSG", b"HMSG"):
+            # The verb, subject and subscription, perhaps a reply subject, and one or two sizes.
+            fields = data[at:start].split()
+            if fields[0] == b"MSG":
+                body, reply = start, fields[3] if len(fields) == 5 else b""
+            elif fields[0] == b"HMSG":
+                body, reply = start + int(fields[-2]), fields[3] if len(fields) == 6 else b""
+            else:
                 await super().parse(data[at:start])
                 at = start
                 continue
-            end = start + int(fields.pop())
-            if end + 2 > len(data):
+            end = start + int(fields[-1])
+            if end + 2 > size:
                 self._wanted = end + 2 - at
                 break
-            body = start + int(fields.pop()) if verb == b"HMSG" else start
-            at, sid, reply = end + 2, int(fields[1]), fields[2] if len(fields) > 2 else b""
-            parts = fields[0], reply, data[body:end], data[start:body] or None
-            if receiver := receivers.get(sid):
+            at, headers = end + 2, data[start:body] or None
+            if receiver := receivers.get(fields[2]):
                 try:
-                    receiver(*parts)
+                    receiver(fields[1], reply, data[body:end], headers)
                 except Exception:
                     # It would end the connection's read loop.
                     logger.exception("receiver_failed")
             else:
-                await self.nc._process_msg(sid, *parts)
+                sid = int(fields[2])
+                await self.nc._process_msg(sid, fields[1], reply, data[body:end], headers)
         rest += data[at:]
 
 
 class DirectClient(Client):
     def __init__(self) -> None:
         super().__init__()
-        # By subscription id.
-        self.receivers: dict[int, Receiver] = {}
+        # By subscription id, as the server writes it.
+        self.receivers: dict[bytes, Receiver] = {}
         self._ps = _Parser(self)
 
     def put(self, messages: bytes) -> None:
@@ -84,7 +88,7 @@ class DirectClient(Client):
                 flushes.put_nowait(asyncio.Future())
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
-        if self.receivers.pop(sid, None) and (subscription := self._subs.get(sid)):
+        if self.receivers.pop(b"%d" % sid, None) and (subscription := self._subs.get(sid)):
             # A cycle, which would hold 3 KB for each subscription until a rare collection.
             subscription._message_iterator = None
         super()._remove_sub(sid, max_msgs)

@@ -22,7 +22,7 @@ from turnlog.log.cursor import Cursor, Message
 from turnlog.log.direct import message as outgoing
 from turnlog.nats_options import NatsOptions
 
-_SEQUENCES = re.compile(rb"Nats-Sequence: (\d+).*?Nats-Last-Sequence: (\d+)", re.DOTALL)
+_SEQUENCES = re.compile(rb"Nats-Sequence: (\d+)\r\n(?:.*\n)*?Nats-Last-Sequence: (\d+)")
 # Headers count towards the broker's limit, and it drops a client that goes past it.
 _HEADER_ROOM = 8192
 # Whatever the broker allows, a message has to fit in one of a cursor's pulls.

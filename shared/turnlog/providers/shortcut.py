@@ -26,10 +26,9 @@ class _Offering(StreamReader):
         _waiting.pop(self, None)
         return super().feed_data(data, size)
 
-    def begin_http_chunk_receiving(self) -> None:
-        """Only `readchunk` needs to know where HTTP's chunks begin and end."""
-
-    end_http_chunk_receiving = begin_http_chunk_receiving
+    # Only `readchunk` needs to know where HTTP's chunks begin and end. A builtin is the cheapest
+    # way to do nothing.
+    begin_http_chunk_receiving = end_http_chunk_receiving = tuple  # type: ignore[assignment]
 
 
 async def read(content: StreamReader, offer: Offer) -> bytes:
