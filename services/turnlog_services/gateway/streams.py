@@ -17,8 +17,7 @@ from turnlog.live.watch import Watch
 from turnlog_services.gateway.unsent import PIECE_BYTES, Unsent
 
 _KEEPALIVE_SECONDS = 15
-# With more viewers than this, their large updates must pass through `Unsent` one by one.
-_FEW_LISTENERS = 8
+_PUSH_BYTES = 4 << 20
 _HEADERS = {
     b"content-type": b"text/event-stream",
     b"cache-control": b"no-store",
@@ -45,8 +44,24 @@ class Streams:
         self.open: set[EventStream] = set()
         self.unsent = Unsent()
         self.closing = False
-        # Those that were pushed an update in this pass of the loop.
-        self.pushed: set[EventStream] = set()
+        self._due: dict[EventStream, None] = {}
+
+    def push_soon(self, stream: "EventStream") -> None:
+        if not self._due:
+            asyncio.get_running_loop().call_soon(self._push)
+        self._due[stream] = None
+
+    def _push(self) -> None:
+        """Make all updates, then write them all, and wake no task.
+
+        Waking one costs as much as an update, and code that runs between writes runs far slower.
+        """
+        due, self._due, size = self._due, {}, 0
+        for stream in due:
+            # The tasks make the rest one by one, so that `Unsent` can bound them.
+            size += stream.prepare() if size < _PUSH_BYTES else 0
+        for stream in due:
+            stream.push()
 
     async def keep_alive(self) -> None:
         """Proxies cut connections that stay silent."""
@@ -79,13 +94,14 @@ class EventStream(Response[Any]):
         self._streams, self._watching, self._expires_at = streams, watching, expires_at
         self._until, self._render, self._cut = until, render, cut
         self._headers = list((_HEADERS | dict(headers)).items())
-        self._unpushed: tuple[bytes, bool] | None = None
+        # What was prepared and is not yet sent, and whether more follows.
+        self._next: tuple[bytes, bool] | Exception | None = None
 
     def to_asgi_response(self, *args: Any, **kwargs: Any) -> Any:
         return self._send_events
 
-    def _next(self, watch: Watch) -> tuple[bytes, bool]:
-        """What to send, and whether more follows."""
+    def _make(self) -> tuple[bytes, bool]:
+        watch = self._watch
         c = watch.replica.conversation
         why = _ERASED if c.head.erased else None if time.time() < self._expires_at else _EXPIRED
         body = self._render(watch) if watch.behind and not why else b":\n\n"
@@ -93,39 +109,56 @@ class EventStream(Response[Any]):
             return body + self._cut(why), False
         return body, not self._until(c)
 
-    def _push(self, watch: Watch, send: Send) -> bool:
-        """Send an update without waking the task, which costs as much as making it.
+    def prepare(self) -> int:
+        """Make the next update if the task is waiting for one. Returns its size."""
+        if not self._watch.is_waiting:
+            return 0
+        try:
+            self._next = body, _ = self._make()
+        except Exception as error:
+            self._next, body = error, b""
+        return len(body)
 
-        Only once in a pass of the loop, so that a backlog of records still becomes one update.
-        """
-        pushed = self._streams.pushed
-        if self in pushed or len(watch.replica.listeners) > _FEW_LISTENERS:
+    def push(self) -> None:
+        """Write what was prepared if that takes no waiting, and else leave it to the task."""
+        try:
+            if (
+                isinstance(self._next, tuple)
+                and self._watch.is_waiting
+                and self._write(*self._next)
+            ):
+                self._next = None
+                return
+        except Exception as error:
+            self._next = error
+        self._watch.wake()
+
+    def _write(self, body: bytes, more: bool) -> bool:
+        if not more or len(body) > PIECE_BYTES:
             return False
-        if not pushed:
-            asyncio.get_running_loop().call_soon(pushed.clear)
-        pushed.add(self)
-        body, more = self._next(watch)
-        if more and len(body) <= PIECE_BYTES:
-            sending = send({"type": "http.response.body", "body": body, "more_body": True})
-            steps = sending.__await__()
-            if next(steps, True) is True:
-                return True
-            # The viewer is not reading. uvicorn waits for that before it writes anything.
-            steps.close()
-        self._unpushed = body, more
-        return False
+        sending = self._send({"type": "http.response.body", "body": body, "more_body": True})
+        # If the viewer is not reading, uvicorn waits before it writes anything, so we can give up.
+        steps = sending.__await__()
+        written = next(steps, True) is True
+        steps.close()
+        return written
 
     async def _send_events(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A refusal to watch is raised before the response starts, and is answered like any other.
         async with self._watching as watch:
-            self.wake, push = watch.wake, partial(self._push, watch, send)
+            self._watch, self._send, self.wake = watch, send, watch.wake
+            watch.on_change = partial(self._streams.push_soon, self)
             hung_up = asyncio.create_task(_until_disconnect(receive))
             hung_up.add_done_callback(lambda _: watch.wake())
             self._streams.open.add(self)
             try:
                 await send({"type": "http.response.start", "status": 200, "headers": self._headers})
                 while not hung_up.done():
-                    (body, more), self._unpushed = self._unpushed or self._next(watch), None
+                    made, self._next = self._next or self._make(), None
+                    if isinstance(made, Exception):
+                        raise made
+                    body, more = made
+                    del made
                     if len(body) > PIECE_BYTES:
                         body = self._streams.unsent.share(body)
                         if not await self._streams.unsent.send(body, send):
@@ -134,8 +167,9 @@ class EventStream(Response[Any]):
                     await send({"type": "http.response.body", "body": body, "more_body": more})
                     if not more or hung_up.done():
                         break
-                    await watch.wait(push)
+                    await watch.wait()
             finally:
+                watch.on_change = watch.wake
                 self._streams.open.discard(self)
                 hung_up.cancel()
 

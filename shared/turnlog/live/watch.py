@@ -21,24 +21,22 @@ class Watch:
         self.replica, self.audience, self.cursor = replica, audience, cursor
         self._seen: Conversation | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._offer: Callable[[], bool] = bool
-        self._facts_seq = 0
+        # A viewer may set another, and take updates while it waits.
+        self.on_change: Callable[[], None] = self.wake
 
     def __enter__(self) -> "Watch":
-        self.replica.listeners[self._on_change] = None
+        self.replica.listeners[self._changed] = None
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self.replica.listeners[self._on_change]
+        del self.replica.listeners[self._changed]
 
-    def _on_change(self) -> None:
-        if (waiter := self._waiter) and not waiter.done():
-            c = self.replica.fold.conversation
-            try:
-                if not (c is self._seen and c.head.facts_seq == self._facts_seq and self._offer()):
-                    waiter.set_result(None)
-            except Exception as error:
-                waiter.set_exception(error)
+    def _changed(self) -> None:
+        self.on_change()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._waiter is not None and not self._waiter.done()
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -49,13 +47,9 @@ class Watch:
         c = self.replica.conversation
         return c is not self._seen or c.head.seq != self.cursor
 
-    async def wait(self, offer: Callable[[], bool] = bool) -> None:
-        """Until there is an update, or someone calls `wake`.
-
-        One that frames alone have caused goes to `offer` first, which says whether it took it.
-        """
+    async def wait(self) -> None:
+        """Until there is an update, or someone calls `wake`."""
         if not self.behind:
-            self._offer, self._facts_seq = offer, self.replica.conversation.head.facts_seq
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
 
