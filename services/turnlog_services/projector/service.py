@@ -31,7 +31,7 @@ _CHECKPOINT_SECONDS = 1.0
 # Records gather for this long once so many subjects are written in a second, and less at fewer.
 _GATHER_SECONDS, _BUSY_SUBJECTS = 0.06, 50
 # Live streams in the same process get their turn after so many records.
-_SLICE = 12
+_SLICE = 32
 
 
 class Projector:
