@@ -10,10 +10,10 @@ from tests.runs.talk import PATIENCE, Talk, eventually, texts
 from turnlog import Agent, CallContext, tool
 from turnlog.errors import NotFound, Unavailable
 from turnlog.log import streams, work
+from turnlog.permits import Permits
 from turnlog.testing import Call, Reply, Wait
 from turnlog_services.dispatcher import attempt
 from turnlog_services.dispatcher import service as dispatcher
-from turnlog_services.dispatcher.permits import Permits
 from turnlog_services.ingest import service as ingest
 
 SLOTS = 30
@@ -92,8 +92,14 @@ async def test_two_tenants_slow_tools_leave_room(shared_app, monkeypatch):
 
 
 async def test_tenants_take_turns_at_a_tools_limit(shared_app, monkeypatch):
-    asked, acquire = [], Permits.acquire
-    monkeypatch.setattr(Permits, "acquire", lambda p, who: asked.append(who) or acquire(p, who))
+    asked = []
+
+    class Noting(Permits):
+        def acquire(self, tenant):
+            asked.append(tenant)
+            return super().acquire(tenant)
+
+    monkeypatch.setattr(dispatcher, "Permits", Noting)
     shared_app.provider.script(calling("single"))
     flooded = await flood(shared_app, "loud", 6, "turns")
     await eventually(lambda: len(asked) == 6)
@@ -102,6 +108,52 @@ async def test_tenants_take_turns_at_a_tools_limit(shared_app, monkeypatch):
     gate.release(6)
     await finish(flooded)
     assert ran.index("quiet") == 2
+
+
+async def test_a_tenants_backlog_of_work_and_requests_lets_another_go_first(
+    shared_app, monkeypatch
+):
+    starts, app = Permits(0), shared_app
+    app.provider.requests.clear()
+    app.provider.script(lambda _: Reply("Done."))
+    monkeypatch.setattr(app.conversations, "starts", starts)
+    # Each permit is used once, and its holder is then done with it.
+    monkeypatch.setattr(starts, "enter", starts.acquire)
+
+    async def let_in(**waiting):
+        await eventually(lambda: {t: len(q) for t, q in starts._waiting.items()} == waiting)
+        starts.release()
+
+    async with asyncio.TaskGroup() as group:
+        loud = group.create_task(flood(app, "loud", 3, "backlog"))
+        await let_in(**{"loud requests": 3})
+        await let_in(**{"loud requests": 2, "loud": 1})
+        await eventually(lambda: len(starts._waiting.get("loud", ())) == 2)
+        group.create_task(app.client("u", tenant="quiet").send("backlog", "a", "Quiet."))
+        await let_in(**{"loud": 2, "loud requests": 1, "quiet requests": 1})
+        await let_in(**{"loud": 1, "loud requests": 1, "quiet requests": 1})
+        await let_in(**{"loud": 2, "quiet requests": 1})
+        await let_in(loud=2, quiet=1)
+        await let_in(loud=1, quiet=1)
+        await eventually(lambda: len(app.provider.requests) == 3)
+        assert "Quiet." in [request.user_text for request in app.provider.requests]
+        monkeypatch.undo()
+        starts.release()
+    await finish(loud.result())
+
+
+async def test_only_so_many_enter_in_one_pass_of_the_loop():
+    permits, entered = Permits(3), []
+
+    async def enter(tenant):
+        await permits.enter(tenant)
+        entered.append(tenant)
+
+    tasks = [asyncio.create_task(enter(tenant)) for tenant in ["loud"] * 50 + ["quiet"]]
+    await asyncio.sleep(0)
+    assert len(entered) == 3
+    await asyncio.gather(*tasks)
+    assert entered.index("quiet") == 4
 
 
 async def test_a_permit_outlives_a_waiter_that_is_cancelled():

@@ -78,7 +78,7 @@ async def require_session(connection: Connection, _: object) -> None:
             f"This browser is now signed in as {credential.user.subject}, and this tab was opened "
             "under another sign-in. It can do nothing until it is reloaded."
         )
-    gateway.admit(connection, credential)
+    await gateway.admit(connection, credential)
 
 
 def from_login_proxy(connection: Connection) -> str:

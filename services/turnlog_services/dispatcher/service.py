@@ -16,9 +16,9 @@ from turnlog.core.items import Call
 from turnlog.live.conversations import Conversations
 from turnlog.live.replica import Replica
 from turnlog.log.work import Delivery, NotYet, WorkFeed
+from turnlog.permits import Permits
 from turnlog.settings import Settings
 from turnlog_services.dispatcher.attempt import WRITER, Attempt
-from turnlog_services.dispatcher.permits import Permits
 
 # Calls that wait for their tool's concurrency limit hold a slot too.
 SLOTS = 10_000

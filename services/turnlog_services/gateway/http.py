@@ -51,11 +51,15 @@ class Gateway:
         self.recorder = Recorder(api.conversations, settings)
         self.ready = True
 
-    def admit(self, connection: ASGIConnection[Any, Any, Any, Any], credential: Credential) -> None:
+    async def admit(
+        self, connection: ASGIConnection[Any, Any, Any, Any], credential: Credential
+    ) -> None:
         """Take a request as this caller's, if their limits allow it."""
         connection.scope["user"], connection.scope["auth"] = credential.user, credential
         allowance = self.api.allowances.of(credential.user)
         allowance.request()
+        # In a line of their own, so that a cancel does not wait behind the tenant's backlog.
+        await self.api.conversations.starts.enter(f"{credential.user.tenant} requests")
         # Once a message is stored, its answer must not be a refusal.
         if connection.scope.get("method") == "POST" and _answers_with_stream(connection):
             allowance.require_room_to_view()
@@ -104,7 +108,7 @@ async def require_bearer(connection: ASGIConnection[Any, Any, Any, Any], _: obje
     if scheme.lower() != "bearer" or not token:
         raise Unauthorized("Send a token in the header `Authorization: Bearer`.")
     gateway: Gateway = connection.app.state.gateway
-    gateway.admit(connection, await gateway.identity.authenticate(token.strip()))
+    await gateway.admit(connection, await gateway.identity.authenticate(token.strip()))
     _check_raw_id(connection)
 
 

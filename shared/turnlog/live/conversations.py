@@ -13,6 +13,7 @@ from turnlog.core.events import Facts
 from turnlog.live.guard import Guard
 from turnlog.live.replica import Replica, Sources
 from turnlog.log.log import Log
+from turnlog.permits import Permits
 from turnlog.store.database import Database
 from turnlog.tasks import beside
 
@@ -20,11 +21,14 @@ from turnlog.tasks import beside
 _IDLE_COUNT, _IDLE_BYTES, _IDLE_SECONDS = 256, 64 << 20, 30
 # Republishing can drop a last record, so silence is checked against the log.
 _SILENCE_WORKING, _SILENCE_RESTING = 2, 15
+_STARTS_AT_ONCE = 6
 
 
 class Conversations:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
+        # Each piece of work enters here, and each request.
+        self.starts = Permits(_STARTS_AT_ONCE)
         self._replicas: dict[Address, Replica] = {}
         # Oldest first, each with its size when it was let go.
         self._idle: dict[Address, int] = {}
@@ -67,6 +71,7 @@ class Conversations:
     @contextlib.asynccontextmanager
     async def work_on(self, address: Address) -> AsyncIterator[Replica]:
         """As `hold`, for a worker. If the conversation is erased under it, it has nothing to do."""
+        await self.starts.enter(address.tenant)
         async with self.hold(address) as replica:
             try:
                 yield replica

@@ -1,4 +1,4 @@
-"""A tool's limit on concurrency, shared fairly among tenants."""
+"""Sharing fairly among tenants: a tool's limit on concurrency, and the event loop."""
 
 import asyncio
 from collections import deque
@@ -23,6 +23,14 @@ class Permits:
             if not granted.cancelled():
                 self.release()
             raise
+
+    async def enter(self, tenant: str) -> None:
+        """Hold one for a single pass of the loop. That bounds what starts in a pass.
+
+        So passes stay short in a flood, and what does not wait here is soon done.
+        """
+        await self.acquire(tenant)
+        asyncio.get_running_loop().call_soon(self.release)
 
     def release(self) -> None:
         while self._waiting:
