@@ -11,6 +11,7 @@ from yarl import URL
 from tests.cluster.nodes import Node
 from tests.crashes.cluster import TURNLOG, until, verified
 from tests.crashes.ledger_app import billing
+from tests.identity.provider import Provider
 from turnlog.app.app import App
 from turnlog.errors import TurnlogError
 from turnlog.log import bookmarks, changes, streams
@@ -292,3 +293,17 @@ def test_nor_does_a_list_of_nodes():
 @pytest.mark.parametrize(("version", "warned"), [("2.10.27", True), ("2.15.1", False)])
 def test_a_cluster_that_a_full_disk_can_empty(version, warned):
     assert bool(jetstream.check_forgetting(version)) == warned
+
+
+async def test_the_identity_providers_keys(turnlog_servers):
+    async with Provider().serving() as idp:
+
+        async def fault():
+            return (await trouble(turnlog_servers, **idp.env())).get(("fault", "identity"))
+
+        assert await fault() is None
+        idp.withdraw("first")
+        assert "no key" in await fault()
+        idp.status = 500
+        assert "HTTP 500" in await fault()
+    assert "cannot be fetched" in await fault()

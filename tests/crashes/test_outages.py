@@ -5,6 +5,7 @@ import contextlib
 
 import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from tests.crashes.cluster import until, verified
 from tests.crashes.ledger_app import billing
@@ -59,6 +60,16 @@ async def test_runs_go_on_without_postgres_and_the_rows_catch_up(turnlog, ledger
             assert (await app.ask("do B: pay", "new")).answer == answer_to("B")
             assert (await app.user.wait("old")).answer == answer_to("A")
         await assert_rows_catch_up(turnlog.servers, 2)
+
+
+async def test_a_projector_says_what_it_waits_for(turnlog):
+    async with turnlog.serve(Agent("a", "openai:m")) as app:
+        app.provider.script(Reply("Hello."))
+        with capture_logs() as logs, killed(turnlog.servers.postgres):
+            await app.ask("Hi.")
+            await until(lambda: any(line["event"] == "projection_waits" for line in logs))
+    (line,) = (line for line in logs if line["event"] == "projection_waits")
+    assert line["error"] == "Postgres did not answer."
 
 
 async def test_a_second_projector_takes_over_from_a_frozen_or_killed_one(cluster):

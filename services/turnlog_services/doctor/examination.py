@@ -11,11 +11,13 @@ from turnlog.log import bookmarks, failover, streams
 from turnlog.log.broker import Broker
 from turnlog.log.log import Log
 from turnlog.nats_options import NatsOptions
+from turnlog.oidc import Oidc
 from turnlog.settings import Settings
 from turnlog.store.database import Database
 from turnlog.tokens import check_secret
 from turnlog_services.doctor import jetstream, postgres, progress, space
 from turnlog_services.doctor.findings import Finding, or_ok
+from turnlog_services.gateway import keys
 
 _KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 _NATS_FIX = (
@@ -43,6 +45,9 @@ class Examination:
             await self._servers(settings)
             with self._checking("secret", "Give every gateway the same one."):
                 self.findings.append(_secret(settings))
+            if settings.oidc:
+                with self._checking("identity", "Correct TURNLOG_OIDC_*, or the provider."):
+                    self.findings.append(await _identity(settings.oidc))
         with self._checking("keys", "Correct it where ingest runs."):
             self.findings.append(_app_keys(target) if target else _keys(environ))
         return self.findings
@@ -128,6 +133,12 @@ def _secret(settings: Settings) -> Finding:
         return Finding("ok", "secret", "None is set, so only the identity provider's tokens count.")
     check_secret(settings.secret)
     return Finding("ok", "secret", "TURNLOG_SECRET is long enough.")
+
+
+async def _identity(oidc: Oidc) -> Finding:
+    if not (usable := (await keys.fetch(oidc)).usable()):
+        raise TurnlogError("The identity provider publishes no key that turnlog takes for signing.")
+    return Finding("ok", "identity", f"The provider's signing keys were fetched: {len(usable)}.")
 
 
 def _keys(environ: Mapping[str, str]) -> Finding:

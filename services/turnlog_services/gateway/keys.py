@@ -37,6 +37,9 @@ class _Discovery(msgspec.Struct):
 class _KeySet(msgspec.Struct):
     keys: list[dict[str, Any]]
 
+    def usable(self) -> tuple[jwt.PyJWK, ...]:
+        return tuple(filter(None, map(_key, self.keys)))
+
 
 class Keys:
     def __init__(self, oidc: Oidc) -> None:
@@ -81,28 +84,34 @@ class Keys:
 
     async def _update(self) -> None:
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                url = self._oidc.jwks_url or await self._discover()
-                published = msgspec.json.decode(await _get(url), type=_KeySet)
-        except (TurnlogError, aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+            published = await fetch(self._oidc)
+        except TurnlogError as error:
             if not self._failed.is_set():
-                logger.error("oidc_keys_not_fetched", error=str(error) or "timeout")
+                logger.error("oidc_keys_not_fetched", error=str(error))
             self._failed.set()
             return
         self._failed.clear()
         if published != self._published:
-            self._published, self.current = (
-                published,
-                tuple(filter(None, map(_key, published.keys))),
-            )
+            self._published, self.current = published, published.usable()
             logger.info("oidc_keys_fetched", usable=len(self.current), of=len(published.keys))
 
-    async def _discover(self) -> str:
-        url = f"{self._oidc.issuer.removesuffix('/')}/.well-known/openid-configuration"
-        found = msgspec.json.decode(await _get(url), type=_Discovery)
-        if found.issuer != self._oidc.issuer:
-            raise TurnlogError(f"{url} names the issuer {found.issuer!r}, not TURNLOG_OIDC_ISSUER.")
-        return check_url(found.jwks_uri, "The provider's jwks_uri")
+
+async def fetch(oidc: Oidc) -> _KeySet:
+    try:
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            url = oidc.jwks_url or await _discover(oidc.issuer)
+            return msgspec.json.decode(await _get(url), type=_KeySet)
+    except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+        why = str(error) or "timeout"
+        raise TurnlogError(f"The identity provider's keys cannot be fetched: {why}") from error
+
+
+async def _discover(issuer: str) -> str:
+    url = f"{issuer.removesuffix('/')}/.well-known/openid-configuration"
+    found = msgspec.json.decode(await _get(url), type=_Discovery)
+    if found.issuer != issuer:
+        raise TurnlogError(f"{url} names the issuer {found.issuer!r}, not TURNLOG_OIDC_ISSUER.")
+    return check_url(found.jwks_uri, "The provider's jwks_uri")
 
 
 def _key(published: dict[str, Any]) -> jwt.PyJWK | None:

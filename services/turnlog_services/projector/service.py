@@ -32,6 +32,7 @@ _CHECKPOINT_SECONDS = 1.0
 _GATHER_SECONDS, _BUSY_SUBJECTS = 0.06, 50
 # Live streams in the same process get their turn after so many records.
 _SLICE = 32
+_COMPLAINT_SECONDS = 30
 
 
 class Projector:
@@ -48,6 +49,7 @@ class Projector:
         self._share = Share(log.broker, database, holder, lease)
         self._keep_seconds = changes_days * 86400
         self._publisher = changes.Publisher(log.broker)
+        self._complained = -math.inf
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -70,12 +72,18 @@ class Projector:
                     await announcer.start(self._keep_seconds)
                     if await self._catch_up(checkpoint, announcer):
                         await self._follow(checkpoint, announcer)
-            except Unavailable:
-                pass
+            except Unavailable as error:
+                self._complain(error)
             except Exception:
                 logger.exception("projection_failed", partition=partition)
                 await asyncio.sleep(self._lease / 2)
             await asyncio.sleep(0.25)
+
+    def _complain(self, error: Unavailable) -> None:
+        """The cause goes by its type, since the message of Postgres can quote a row."""
+        if time.monotonic() > self._complained + _COMPLAINT_SECONDS:
+            self._complained, cause = time.monotonic(), type(error.__cause__ or error).__name__
+            logger.warning("projection_waits", error=str(error), cause=cause)
 
     async def _catch_up(self, checkpoint: Checkpoint, announcer: Announcer) -> bool:
         """Announce what a rebuild projected in our absence, or what the stream would not take.
