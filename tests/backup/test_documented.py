@@ -19,8 +19,10 @@ from tests.crashes.cluster import until, verified
 from tests.crashes.ledger_app import billing
 from tests.crashes.traffic import Visit, answer_to, model
 from tests.docs.pages import ROOT, blocks
+from tests.formats import kept
 from tests.proxy.program import PNG
 from turnlog import Attachment
+from turnlog.log.broker import Broker
 from turnlog.testing.harness import Harness
 from turnlog_services.servers import Servers
 
@@ -151,3 +153,33 @@ async def test_a_backup_taken_under_traffic_ends_every_run_and_repeats_no_tool(
         assert (await verified(servers)).clean
     starts = Counter((e["tool"], e["ref"]) for e in ledger.entries() if e["tool"] != "sync")
     assert max(starts.values()) == 1
+
+
+@pytest.mark.skipif(not os.environ.get("OLDER_NATS"), reason="It needs a second nats-server")
+async def test_a_backup_moves_a_released_log_to_another_version_of_nats(run, tmp_path_factory):
+    def at(servers):
+        return {"TURNLOG_NATS_URL": servers.nats_url, "TURNLOG_DATABASE_URL": servers.database_url}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TURNLOG_NATS_SERVER", os.environ["OLDER_NATS"])
+        with Servers(tmp_path_factory.mktemp("older")) as older:
+            await Harness(older)._empty_servers()
+            await kept.load(kept.FOLDERS[0], older)
+            assert "Saved" in (await run(BACK_UP, **at(older))).ok
+            before = await version_of(older), await verified_alone(older)
+    with Servers(tmp_path_factory.mktemp("newer")) as newer:
+        restored = await run(RESTORE_STREAMS + RESTORE_ROWS + RECONCILE, **at(newer))
+        assert "Rows mended: 0." in restored.ok
+        assert await version_of(newer) != before[0]
+        assert await verified_alone(newer) == before[1] > 10
+
+
+async def version_of(servers):
+    async with Broker.open(servers.nats_url) as broker:
+        return broker.nc._server_info["version"]
+
+
+async def verified_alone(servers):
+    report = await verified(servers)
+    assert report.clean, report
+    return report.conversations
