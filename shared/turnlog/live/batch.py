@@ -26,7 +26,7 @@ from turnlog.store.rows import Erasure, Rows
 logger = structlog.get_logger()
 
 # What is kept of conversations that are not streaming, in case they go on.
-_KEPT_COUNT, _KEPT_BYTES = 128, 16 << 20
+_KEPT_COUNT, _KEPT_BYTES = 64, 16 << 20
 
 
 class Followed:
