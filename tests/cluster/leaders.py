@@ -85,8 +85,8 @@ async def test_a_change_that_was_only_proposed_does_not_count_as_stored(nodes):
         await changes.ensure(log.broker, 3600)
         await nodes.lead(node, changes.STREAM)
         publisher = changes.Publisher(log.broker)
-        async with publisher.listening():
-            with nodes.cut_off(node):
-                for cause in ("did not answer", "has not stored it"):
-                    with pytest.raises(Unavailable, match=cause):
-                        await publisher.publish([change])
+        with nodes.cut_off(node):
+            # Newer servers refuse it themselves.
+            for cause in ("did not answer", "has not stored it|id is in process"):
+                with pytest.raises(Unavailable, match=cause):
+                    await publisher.publish([change])
