@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 
 import pytest
 
@@ -13,7 +14,7 @@ from turnlog.live.batch import Backlog
 from turnlog.log import codec, cursor, streams
 from turnlog.log.broker import Broker
 from turnlog.log.log import Log
-from turnlog.log.work import WorkFeed
+from turnlog.log.work import NotYet, WorkFeed
 from turnlog.store import projection
 from turnlog.store.projection import Checkpoint
 from turnlog.store.rows import Rows
@@ -155,3 +156,50 @@ async def test_work_that_a_consumer_skipped_in_an_election_is_found(turnlog, mon
             view = await app.ask("Look.")
         assert (view.runs[0].status, view.calls[0].result) == ("finished", "seen")
         assert len(app.provider.requests) == 2 and {*skipped} == {"ingest", "dispatcher"}
+
+
+async def test_found_work_that_has_to_wait_is_tried_again_alone(turnlog, monkeypatch):
+    """Or, while any retry is waiting, every worker would go on handling the whole log."""
+    handled = Counter()
+
+    async def handle(delivery):
+        handled[id := delivery.address.conversation] += 1
+        if id == "waits":
+            raise NotYet(60)
+        return True
+
+    async with turnlog.serve(agent, only=["gateway"]) as app:
+        log = app.conversations.sources.log
+        partition = log.of(Address("default", "waits")).partition
+        ids = (f"c{n}" for n in itertools.count())
+        done = next(id for id in ids if log.of(Address("default", id)).partition == partition)
+        for id in ("waits", done):
+            await app.user.send(id, "a", "Hi.")
+        feed = WorkFeed(log, "ingest", "w", 0.5, 100)
+        monkeypatch.setattr(feed, "_pull", lambda partition: None)
+        async with feed.serving(handle):
+            feed._skipped.doubt(partition, 0)
+            await until(lambda: handled["waits"] >= 3)
+    assert handled[done] == 1
+
+
+async def test_found_work_without_a_slot_delays_no_delivery_and_comes_later(turnlog, monkeypatch):
+    go, handled = asyncio.Event(), set()
+
+    async def handle(delivery):
+        handled.add(delivery.address.conversation)
+        return await go.wait()
+
+    async with turnlog.serve(agent, only=["gateway"]) as app:
+        log, ids = app.conversations.sources.log, set("abc")
+        for id in ids:
+            await app.user.send(id, "a", "Hi.")
+        feed = WorkFeed(log, "ingest", "w", 0.5, 1)
+        monkeypatch.setattr(feed, "_pull", lambda partition: None)
+        async with feed.serving(handle):
+            for partition in range(log.partitions):
+                feed._skipped.doubt(partition, 0)
+            await until(lambda: handled and not feed._skipped._doubts)
+            go.set()
+            await until(lambda: handled == ids)
+    assert not feed._put_off_until

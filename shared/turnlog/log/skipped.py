@@ -5,6 +5,7 @@ about to. So after an election a worker reads the recent log itself. Work that d
 be done, or held.
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -20,18 +21,36 @@ class Skipped:
         # Per partition, the furthest delivery, and from where and when to look again.
         self.seen = [0] * log.partitions
         self._doubts: dict[int, tuple[int, float]] = {}
+        # Per partition, the sequences of found work that has to wait, and until when.
+        self._owed: list[dict[int, float]] = [{} for _ in range(log.partitions)]
 
     def doubt(self, partition: int, after: int) -> None:
         earlier, due = self._doubts.get(partition, (after, time.monotonic() + self._delay))
         self._doubts[partition] = min(earlier, after), due
 
+    def owe(self, partition: int, seq: int) -> None:
+        """No consumer will bring it again."""
+        self._owed[partition][seq] = time.monotonic() + self._delay
+
     async def look(self, partition: int) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._take_owed(partition)
         if partition in self._doubts and time.monotonic() > self._doubts[partition][1]:
             after, _ = self._doubts.pop(partition)
             try:
                 await self._take_after(partition, after)
             except Unavailable:
                 self.doubt(partition, after)
+
+    async def _take_owed(self, partition: int) -> None:
+        owed, now = self._owed[partition], time.monotonic()
+        for seq in [seq for seq, due in owed.items() if due < now]:
+            if record := await self._log.get(partition, seq=seq):
+                del owed[seq]
+                self._take(partition, record)
+            elif await self._log.last_seq(partition) >= seq:
+                # It was erased, and is not just unknown to a leader that is behind.
+                del owed[seq]
 
     async def _take_after(self, partition: int, after: int) -> None:
         subject = streams.subject(partition, "*.*.facts")

@@ -183,14 +183,14 @@ class WorkFeed:
 
         def conclude(verdict: bytes) -> None:
             if verdict and not reply:
-                self._skipped.doubt(partition, record.seq - 1)
+                self._skipped.owe(partition, record.seq)
             # After a reconnect the sequence may be another record's. Ours will come again.
             elif connection == self._nc.stats["reconnects"]:
                 self._reply(reply, verdict)
 
         own = self._tenants[address.tenant]
         if self.draining or own >= (self._slots - len(self._held) + own) * _TENANT_SHARE:
-            return conclude(_nak(self._put_off(address.tenant)))
+            return conclude(_nak(self._put_off(address.tenant) if reply else 0))
         self._tenants[address.tenant] += 1
         work = self._work(Delivery(address, record.seq, [], key), record.data, conclude)
         self._held[key] = reply, asyncio.create_task(work)
