@@ -13,8 +13,10 @@ import pytest
 from tests.cluster.nodes import Node
 from tests.crashes.cluster import until
 from turnlog.errors import TurnlogError, Unavailable
-from turnlog.log import objects
+from turnlog.log import failover, objects
+from turnlog.log.direct import message
 from turnlog.log.log import Log
+from turnlog.nats_options import NatsOptions
 from turnlog.store import database as store
 from turnlog.store import roster
 from turnlog.store.database import Database
@@ -52,6 +54,47 @@ async def test_nats_that_threw_us_out_is_tried_again(tmp_path):
             reload(1, 9)
             await until(lambda: a.broker.nc.is_connected and b.broker.nc.is_connected, 10)
             assert await a.last_seq(0) == await b.last_seq(0) == 0
+
+
+async def test_a_frozen_server_is_given_up_however_many_wait_to_write(tmp_path, monkeypatch):
+    """Until then, all that is sent piles up in memory."""
+    monkeypatch.setitem(failover.RECONNECTING, "ping_interval", 1)
+    with Node(tmp_path / "nats") as node:
+        async with Log.open(node.url) as log:
+            nc = log.broker.nc
+            with node.frozen():
+                # More than the sockets hold, and then a subscription for each new conversation.
+                nc.put(message(b"nobody", bytes(500_000)) * 40)
+                await until(lambda: not nc._pending)
+                async with beside(*(nc.subscribe(f"c{n}") for n in range(1100))):
+                    await until(lambda: not nc.is_connected, 15)
+            await until(lambda: nc.is_connected)
+            assert await log.last_seq(0) == 0
+
+
+@pytest.mark.parametrize("partitions", [1, 2, 4])
+@pytest.mark.parametrize("is_cut_off", [False, True])
+async def test_a_node_is_left_for_silence_and_not_for_one_election(
+    tmp_path, monkeypatch, partitions, is_cut_off
+):
+    answers = []
+
+    def has_majority(info):
+        if "error" in info:
+            return False
+        answers.append(info)
+        return not is_cut_off and len(answers) > min(partitions, 2)
+
+    monkeypatch.setattr(failover, "_PROBE_SECONDS", 0.3)
+    monkeypatch.setattr(failover, "has_majority", has_majority)
+    monkeypatch.setattr(failover, "_leave", leave := mock.AsyncMock())
+    with Node(tmp_path / "nats") as node:
+        async with (
+            Log.open(node.url, NatsOptions(partitions=partitions)) as log,
+            beside(failover._watch(log.broker.nc)),
+        ):
+            await until(lambda: len(answers) > 3)
+    assert leave.called == is_cut_off
 
 
 async def test_servers_that_are_no_cluster_are_refused(tmp_path):

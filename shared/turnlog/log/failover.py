@@ -26,6 +26,8 @@ RECONNECTING: dict[str, Any] = {
     "max_reconnect_attempts": -1,
     "reconnect_time_wait": 0.2,
     "ping_interval": 5,
+    # No limit: a ping that waited for room in this queue would never find a server frozen.
+    "flusher_queue_size": 0,
     # The nodes are tried in turn, so that the one that was just left can come last.
     "dont_randomize": True,
 }
@@ -83,10 +85,10 @@ async def _is_led(nc: Client, partition: int) -> bool:
     with contextlib.suppress(nats.errors.Error, TimeoutError):
         async with asyncio.timeout(_PROBE_SECONDS):
             answer = msgspec.json.decode((await nc.request(subject, b"", _PROBE_SECONDS)).data)
-        # While there is no log, it is the cluster's leader that says so.
-        return has_majority(answer) or (
-            not partition and answer.get("error", {}).get("code") == 404
-        )
+        if answer.get("error", {}).get("code") != 404:
+            return has_majority(answer)
+        # The log has fewer partitions. If there is no log, it is the cluster's leader that says so.
+        return not partition or await _is_led(nc, 0)
     return False
 
 
