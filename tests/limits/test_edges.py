@@ -15,10 +15,11 @@ from yarl import URL
 from tests.erasure.remains import pdf
 from turnlog import Agent, Approval, tool
 from turnlog.core import runs, sizes
-from turnlog.errors import Conflict, NotFound, TooMany
+from turnlog.errors import Conflict, Invalid, NotFound, TooMany
 from turnlog.live import frames
 from turnlog.log import streams
 from turnlog.testing import Call, Reply, Text, Wait
+from turnlog_services.gateway import copies, http
 from turnlog_services.gateway.heads import MAX_HEAD_BYTES
 
 MIB = 1 << 20
@@ -116,6 +117,16 @@ async def test_a_wide_body_is_refused_on_every_way_in_and_a_text_is_not_one(post
         status, said = await post(path, wide)
         assert (status, "JSON values" in said) == (422, True), path
     assert (await post("messages", message(text='[{",\\' * MIB)))[0] == 202
+
+
+async def test_an_export_comes_back_however_many_values_it_has(talk, monkeypatch):
+    talk.script(Reply("Hello."))
+    view, file = await talk.ask(), await talk.operator.export(talk.id)
+    monkeypatch.setattr(http, "BYTES_PER_VALUE", copies.MAX_IMPORT_BYTES // 4)
+    with pytest.raises(Invalid, match="limit of 4 JSON values"):
+        await talk.operator.request("POST", "/v1/imports", dict, file, **{"from": "anthropic"})
+    await talk.operator.request("POST", "/v1/imports", dict, file, id="back")
+    assert (await talk.operator.view("back")).blocks == view.blocks
 
 
 async def test_headers_without_end_are_refused_and_the_longest_are_taken(shared_app):

@@ -36,7 +36,7 @@ def test_the_table_has_the_codes_figures():
         "Body of an import": copies.MAX_IMPORT_BYTES,
         "Any other body": http.MAX_BODY_BYTES,
         "JSON values in a message or a result": http.MAX_UPLOAD_BYTES // http.BYTES_PER_VALUE,
-        "JSON values in an import": copies.MAX_IMPORT_BYTES // http.BYTES_PER_VALUE,
+        "JSON values in an imported history": copies.MAX_IMPORT_BYTES // http.BYTES_PER_VALUE,
         "JSON values in any other body": http.MAX_BODY_BYTES // http.BYTES_PER_VALUE,
         "A decision, with its edit": 1 << 20,  # NATS's default, which test_edges runs into.
         "Text of a message": message["text"].max_length,

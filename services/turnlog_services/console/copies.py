@@ -74,7 +74,7 @@ async def import_file(request: ApiRequest) -> Response[None]:
     copying, asked = _copying(request), forms.asked_of(request, "as", "tenant")
     # Before a body of this size is read.
     access.require_operator_role(request.user)
-    data = await request.body()
+    data = await request.export()
     return _go_to(request, await copying.import_file(data, asked.get("as"), asked.get("tenant")))
 
 

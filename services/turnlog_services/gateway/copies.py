@@ -48,7 +48,7 @@ async def post_import(
         return await copying.import_history(await request.body(), format, id, tenant, user, agent)
     if user or agent:
         raise Invalid("An export names its own user and agent. Those options need `from`.")
-    return await copying.import_file(await request.body(), id, tenant)
+    return await copying.import_file(await request.export(), id, tenant)
 
 
 @post("/conversations/{id:str}/forks", status_code=201)

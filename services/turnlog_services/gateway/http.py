@@ -95,6 +95,10 @@ class ApiRequest(Request[User, Credential, Any]):
             raise Invalid(f"The body holds more than the limit of {most} JSON values.")
         return body
 
+    async def export(self) -> bytes:
+        """The body, however many values it has: whatever was exported must come back."""
+        return await super().body()
+
     async def json(self) -> Any:
         try:
             return jsontext.loads((await self.body()).removeprefix(BOM_UTF8))

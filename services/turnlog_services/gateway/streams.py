@@ -167,7 +167,8 @@ class EventStream(Response[Any]):
                     await send({"type": "http.response.body", "body": body, "more_body": more})
                     if not more or hung_up.done():
                         break
-                    await watch.wait()
+                    if not self._streams.closing:
+                        await watch.wait()
             finally:
                 watch.on_change = watch.wake
                 self._streams.open.discard(self)

@@ -144,8 +144,9 @@ class WorkFeed:
         }
         operation = f"CONSUMER.DURABLE.CREATE.{stream}.{self._role}"
         made = checked(await self._log.broker.api(operation, stream_name=stream, config=config))
-        seen = self._skipped.seen
-        seen[partition] = seen[partition] or made["delivered"]["stream_seq"]
+        seen, delivered = self._skipped.seen, made["delivered"]["stream_seq"]
+        # A restored log goes back.
+        seen[partition] = min(seen[partition] or delivered, delivered)
         self._missing.discard(partition)
         self._credit[partition] = 0
         self._pull(partition)
