@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import gc
 import json
+import weakref
 from datetime import timedelta
 
 import aiohttp
 import pytest
 from yarl import URL
 
-from tests.runs.talk import PATIENCE, agents, every_format, texts
+from tests.runs.talk import PATIENCE, agents, eventually, every_format, forget, texts
 from turnlog import Approval, Client, tool
+from turnlog.core.address import Address
 from turnlog.core.view import View
 from turnlog.errors import Conflict, Unauthorized, Unavailable
 from turnlog.testing import Call, Reply, Text, Wait
@@ -133,6 +136,20 @@ async def test_a_message_whose_answer_is_lost_is_sent_again_and_runs_once(talk, 
     line.budget = 0
     accepted = await line.client.send(talk.id, talk.agent, "Hi.", when_busy="reject")
     assert (accepted.run, line.breaks, texts(await talk.ended())) == (0, 1, ["Hi.", "Hello."])
+
+
+async def test_a_conversation_that_was_watched_is_freed_without_a_collection(talk):
+    talk.script(Reply(Call("look")), Reply("Done."))
+    gc.disable()
+    try:
+        await talk.ask()
+        conversations, address = talk.app.conversations, Address("default", talk.id)
+        await eventually(lambda: address in conversations._idle)
+        replica = weakref.ref(conversations._replicas[address])
+        await forget(talk.app)
+        await eventually(lambda: replica() is None)
+    finally:
+        gc.enable()
 
 
 async def test_only_jetstream_can_acknowledge_a_record(talk):

@@ -122,11 +122,7 @@ class EventStream(Response[Any]):
     def push(self) -> None:
         """Write what was prepared if that takes no waiting, and else leave it to the task."""
         try:
-            if (
-                isinstance(self._next, tuple)
-                and self._watch.is_waiting
-                and self._write(*self._next)
-            ):
+            if isinstance(self._next, tuple) and self._write(*self._next):
                 self._next = None
                 return
         except Exception as error:
@@ -134,7 +130,7 @@ class EventStream(Response[Any]):
         self._watch.wake()
 
     def _write(self, body: bytes, more: bool) -> bool:
-        if not more or len(body) > PIECE_BYTES:
+        if not (more and self._watch.is_waiting) or len(body) > PIECE_BYTES:
             return False
         sending = self._send({"type": "http.response.body", "body": body, "more_body": True})
         # If the viewer is not reading, uvicorn waits before it writes anything, so we can give up.
@@ -170,7 +166,6 @@ class EventStream(Response[Any]):
                     if not self._streams.closing:
                         await watch.wait()
             finally:
-                watch.on_change = watch.wake
                 self._streams.open.discard(self)
                 hung_up.cancel()
 

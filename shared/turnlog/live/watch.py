@@ -21,8 +21,8 @@ class Watch:
         self.replica, self.audience, self.cursor = replica, audience, cursor
         self._seen: Conversation | None = None
         self._waiter: asyncio.Future[None] | None = None
-        # A viewer may set another, and take updates while it waits.
-        self.on_change: Callable[[], None] = self.wake
+        # If set, a change calls it and wakes nobody, so a viewer can take updates while it waits.
+        self.on_change: Callable[[], None] | None = None
 
     def __enter__(self) -> "Watch":
         self.replica.listeners[self._changed] = None
@@ -30,9 +30,11 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         del self.replica.listeners[self._changed]
+        # It would make a cycle, which keeps the conversation until a rare collection.
+        self.on_change = None
 
     def _changed(self) -> None:
-        self.on_change()
+        (self.on_change or self.wake)()
 
     @property
     def is_waiting(self) -> bool:
