@@ -8,13 +8,15 @@ import json
 import os
 import sys
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nats.errors
 
-from turnlog.errors import TurnlogError
+from turnlog.errors import TurnlogError, Unavailable
 from turnlog.log.broker import Broker, checked
+from turnlog.log.streams import patiently
 from turnlog.nats_options import NatsOptions
 from turnlog.settings import required
 
@@ -104,11 +106,19 @@ async def restore_stream(broker: Broker, name: str, about: dict[str, Any], path:
     config = about["config"] | {"num_replicas": broker.replicas}
     begun = await broker.api(f"STREAM.RESTORE.{name}", config=config, state=about["state"])
     subject = checked(begun)["deliver_subject"]
+
+    async def send(chunk: bytes, seconds: float, _: Broker) -> bytes:
+        try:
+            return (await broker.nc.request(subject, chunk, seconds)).data
+        except nats.errors.NoRespondersError:
+            # In a cluster, our node can hear of the subject after we do. Nobody got the chunk.
+            raise Unavailable(f"No node takes the snapshot of {name}.") from None
+
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
-            if refusal := (await broker.nc.request(subject, chunk, CHUNK_SECONDS)).data:
+            if refusal := await patiently(broker, partial(send, chunk, CHUNK_SECONDS)):
                 raise TurnlogError(f"NATS refused {name}: {refusal.decode()}")
-    ended = checked(json.loads((await broker.nc.request(subject, b"", UNPACK_SECONDS)).data))
+    ended = checked(json.loads(await patiently(broker, partial(send, b"", UNPACK_SECONDS))))
     print(f"Restored {name}: {ended['state']['messages']} messages.")
 
 
