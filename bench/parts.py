@@ -154,7 +154,7 @@ async def _variant(variant: str, session: Session) -> Rows:
         for measure, figures in usual.items():
             if measure == "streams":
                 turnlog.agent, first = "paced-anthropic", max(figures["held"], 1)
-                figures = await measures.streams(turnlog, first, session.seconds, tries=2)
+                figures = await measures.streams(turnlog, first, session.seconds, tries=4)
             else:
                 figures = await turnlog.measure(measure, session.count(measure), session.seconds)
             taken[measure] = session.keep(f"{variant} {measure}", figures)

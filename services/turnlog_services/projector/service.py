@@ -30,8 +30,9 @@ _COMMIT_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 1.0
 # Records gather for this long once so many subjects are written in a second, and less at fewer.
 _GATHER_SECONDS, _BUSY_SUBJECTS = 0.06, 50
-# Live streams in the same process get their turn after so many records.
-_SLICE = 32
+# Live streams in the same process get their turn after so many records, but only so many times
+# in a batch, or an overload would leave the projector ever further behind.
+_SLICE, _SLICES = 32, 4
 _COMPLAINT_SECONDS = 30
 
 
@@ -158,11 +159,11 @@ def _due(batch: Batch, committed: float, rows_since: float) -> float:
 
 
 async def _add(batch: Batch, messages: list[Message]) -> list[changes.Packed]:
-    made = []
-    for start in range(0, len(messages), _SLICE):
+    made, size = [], max(_SLICE, math.ceil(len(messages) / _SLICES))
+    for start in range(0, len(messages), size):
         if start:
             await asyncio.sleep(0)
-        made += await batch.add(messages[start : start + _SLICE])
+        made += await batch.add(messages[start : start + size])
     return made
 
 

@@ -25,8 +25,10 @@ from turnlog.store.rows import Erasure, Rows
 
 logger = structlog.get_logger()
 
-# What is kept of conversations that are not streaming, in case they go on.
+# What is kept of conversations that are not streaming, in case they go on. Those whose run is
+# between two steps surely will, so only their size counts.
 _KEPT_COUNT, _KEPT_BYTES = 64, 16 << 20
+_LEAST_BYTES = 8 << 10
 
 
 class Followed:
@@ -232,10 +234,16 @@ class Batch:
     def _forget_resting(self) -> None:
         count = size = 0
         for key, followed in reversed(list(self._followed.items())):
-            if not (followed.fold and followed.fold.conversation.open_turn):
-                count, size = count + 1, size + followed.size
-                if count > _KEPT_COUNT or (count > 1 and size > _KEPT_BYTES):
+            c = followed.fold.conversation if followed.fold else None
+            if not (c and c.open_turn):
+                going = c is not None and c.active is not None and c.active.status == "running"
+                count += not going
+                if (count > _KEPT_COUNT and not going) or (
+                    size and size + followed.size > _KEPT_BYTES
+                ):
                     del self._followed[key]
+                else:
+                    size += max(followed.size, _LEAST_BYTES)
 
 
 class Backlog(Batch):
