@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from bench.deployment import Deployment
 from bench.formats import Block
-from bench.measures import Figures, fresh_run, since, warm_up
+from bench.measures import Figures, fresh_run, provider_stats, since, warm_up
 from bench.viewer import Viewer
 from bench.workload import PROSE, expect
 
@@ -30,6 +30,7 @@ def _slope(counts: tuple[int, int], rss: list[int]) -> Figures:
 
 async def memory_live(turnlog: Deployment, counts: tuple[int, int]) -> Figures:
     """Peak RSS with each count of paced runs under way at once, each with its viewer."""
+    provider_stats(turnlog)  # An earlier measurement may have left the provider hurrying.
     await turnlog.fill("unpaced-anthropic", counts[0], "finished")  # Fills the bounded caches.
     turnlog.agent, rss = "paced-anthropic", []
 
