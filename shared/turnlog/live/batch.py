@@ -238,9 +238,8 @@ class Batch:
             if not (c and c.open_turn):
                 going = c is not None and c.active is not None and c.active.status == "running"
                 count += not going
-                if (count > _KEPT_COUNT and not going) or (
-                    size and size + followed.size > _KEPT_BYTES
-                ):
+                too_many = count > _KEPT_COUNT and not going
+                if too_many or (size and size + followed.size > _KEPT_BYTES):
                     del self._followed[key]
                 else:
                     size += max(followed.size, _LEAST_BYTES)
